@@ -1,0 +1,129 @@
+"""Typed, validated settings: the one place that turns what people type into values."""
+
+import dataclasses
+import math
+import numbers
+import os
+import types
+import typing
+from decimal import Decimal, DecimalException
+from typing import Any, Literal, TypeVar
+
+from jaxrl.errors import JaxrlError, unknown
+
+T = TypeVar("T")
+
+_SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
+_FLOAT32_MAX = 3.4e38
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def setting(
+    default: T,
+    help: str,
+    *,
+    least: float | None = None,
+    above: float | None = None,
+    most: float | None = None,
+    below: float | None = None,
+) -> T:
+    """Declare a field of a `Section`, with its help line and its limits.
+
+    A released default never changes: a saved run that predates a setting is read with it.
+    """
+    limits = {"at least": least, "above": above, "at most": most, "below": below}
+    limits = {word: limit for word, limit in limits.items() if limit is not None}
+    return dataclasses.field(default=default, metadata={"help": help, "limits": limits})
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    """A component's settings. Values may be given as text; each is parsed and checked."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = parse(field.name, getattr(self, field.name), field.type)
+            for item in value if isinstance(value, tuple) else (value,):
+                _check_limits(field.name, item, field.metadata["limits"])
+            object.__setattr__(self, field.name, value)
+        self.check()
+
+    def check(self) -> None:
+        """Refuse combinations of this section's values that cannot work."""
+
+
+def flag(name: str) -> str:
+    """The command-line spelling of a setting."""
+    return "--" + name.replace("_", "-")
+
+
+def parse(name: str, value: Any, kind: Any) -> Any:
+    """Read `value` as the annotation `kind`, or raise an error that names the setting."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        absent = value is None or (isinstance(value, str) and value.lower() == "none")
+        return None if absent else parse(name, value, arguments[0])
+    if origin is tuple:
+        return tuple(parse(name, item, arguments[0]) for item in _items(value))
+    if origin is Literal:
+        if str(value).lower() not in arguments:
+            raise unknown(flag(name), str(value), arguments)
+        return str(value).lower()
+    if kind is bool:
+        if str(value).lower() not in _TRUTH:
+            raise JaxrlError(f"{flag(name)} must be true or false, not {value!r}")
+        return _TRUTH[str(value).lower()]
+    if kind is str:
+        if not isinstance(value, str | int | os.PathLike) or isinstance(value, bool):
+            raise JaxrlError(f"{flag(name)} must be text, not {value!r}")
+        return str(value).strip()
+    number = _number(name, value)
+    if kind is float:
+        return float(number)
+    if number != number.to_integral_value():
+        raise JaxrlError(f"{flag(name)} must be a whole number, not {value!r}")
+    return int(number)
+
+
+def count(name: str, value: Any, least: int = 1, most: float = 1e15) -> int:
+    """Read an argument that is a whole number within limits, such as `250k`."""
+    number = parse(name, value, int)
+    _check_limits(name, number, {"at least": least, "at most": most})
+    return number
+
+
+def _items(value: Any) -> list[Any]:
+    items: list[Any] = []
+    for item in value if isinstance(value, list | tuple) else [value]:
+        items += item.replace(",", " ").split() if isinstance(item, str) else [item]
+    return items
+
+
+def _number(name: str, value: Any) -> Decimal:
+    """Read 1e6, 1_000_000, 1M or 250k. Decimal arithmetic keeps 1.1M exact."""
+    if isinstance(value, str | numbers.Real) and not isinstance(value, bool):
+        text = str(value).strip().lower()
+        factor = _SUFFIXES.get(text[-1:], 1)
+        try:
+            number = Decimal(text[:-1] if factor > 1 else text) * factor
+            if math.isfinite(number) and abs(number) < _FLOAT32_MAX:
+                return number
+        except (DecimalException, ValueError):
+            pass
+    raise JaxrlError(
+        f"{flag(name)} must be a finite number such as 0.5, 1e6, 1_000_000 or 250k, not {value!r}"
+    )
+
+
+def _check_limits(name: str, value: Any, limits: dict[str, float]) -> None:
+    if value is None:
+        return
+    for word, limit in limits.items():
+        holds = {
+            "at least": value >= limit,
+            "above": value > limit,
+            "at most": value <= limit,
+            "below": value < limit,
+        }
+        if not holds[word]:
+            raise JaxrlError(f"{flag(name)} must be {word} {limit:,.12g}, not {value:,.12g}")
