@@ -1,0 +1,1 @@
+"""Emulators, Gymnasium environments and toy tasks behind one step record."""

@@ -1,0 +1,75 @@
+"""Which game is played, and under which protocol."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from jaxrl.errors import JaxrlError
+from jaxrl.settings import Section, setting
+
+SCREEN = (210, 160)
+_FRAME_CAP = 108_000
+
+
+@dataclass(frozen=True)
+class EnvConfig(Section):
+    """The game and its protocol. Those marked Atari do nothing elsewhere."""
+
+    game: str = setting("Pong", "an Atari game, a task or a Gymnasium id")
+    emulator: Literal["auto", "envpool", "ale"] = setting(
+        "auto", "Atari: auto is EnvPool where it is installed and can run the protocol"
+    )
+    num_envs: int = setting(16, "games played at once", least=1, most=4096)
+    threads: int = setting(0, "Atari: emulator threads; 0 is one per core", least=0, most=1024)
+    noops: int = setting(30, "Atari: most no-op frames before a game", least=0, most=1000)
+    fire_on_reset: bool = setting(True, "Atari: press FIRE to start a game")
+    frame_skip: int = setting(4, "Atari: frames per step", least=1, most=100)
+    max_pool: bool = setting(True, "Atari: take the brighter of a step's last two frames")
+    frame_size: tuple[int, ...] = setting((84,), "Atari: side, or height,width", least=8)
+    crop: tuple[int, ...] = setting(
+        (0, 0, 0, 0), "Atari: screen pixels to drop at the top,bottom,left,right", least=0
+    )
+    rgb: bool = setting(False, "Atari: colour frames in place of grey")
+    actions: tuple[str, ...] = setting(
+        ("minimal",), "Atari: minimal, all, or a list of names or of indices into the minimal set"
+    )
+    sticky: float = setting(
+        0.0, "Atari: chance that a frame repeats the previous action", least=0, below=1
+    )
+    stack: int = setting(4, "frames that the agent sees at once", least=1, most=64)
+    max_game_steps: int | None = setting(
+        None, "time-out, in steps; none is 108,000 frames' worth", least=1, most=10**9
+    )
+    life_ends_return: bool = setting(False, "a lost life ends the return, but not the game")
+    life_penalty: float = setting(0.0, "taken from the reward when a life is lost", least=0)
+    point_ends_return: bool = setting(False, "any non-zero reward ends the return")
+    reward_scale: float = setting(1.0, "multiplies the rewards that the agent perceives", above=0)
+
+    def check(self) -> None:
+        if len(self.frame_size) not in (1, 2):
+            raise JaxrlError("--frame-size takes one number, or two: height,width")
+        if len(self.crop) != 4:
+            raise JaxrlError("--crop takes four numbers: top,bottom,left,right")
+        if not self.actions:
+            raise JaxrlError("--actions needs at least one action")
+        (rows, columns), (height, width) = self.kept, self.size
+        if height > rows or width > columns:
+            raise JaxrlError(
+                f"--frame-size {height}x{width} is larger than the {max(rows, 0)}x"
+                f"{max(columns, 0)} pixels of the 210x160 screen that --crop leaves"
+            )
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """A frame's height and width."""
+        return self.frame_size[0], self.frame_size[-1]
+
+    @property
+    def kept(self) -> tuple[int, int]:
+        """The screen's height and width after the crop."""
+        top, bottom, left, right = self.crop
+        return SCREEN[0] - top - bottom, SCREEN[1] - left - right
+
+    @property
+    def step_cap(self) -> int:
+        """Steps after which a game times out."""
+        return self.max_game_steps or _FRAME_CAP // self.frame_skip

@@ -1,0 +1,70 @@
+"""Game names as people type them."""
+
+import functools
+import re
+from typing import Literal, NamedTuple
+
+import gymnasium
+from ale_py import roms
+
+from jaxrl.envs.toys import TOYS
+from jaxrl.errors import unknown
+
+# Tasks that are built on Atari games, with the ROM that each starts in.
+_TASKS = {"ExponentialPong": "pong", "Ponglantis": "pong"}
+# These have no one-player mode, and the emulator exits the process when it loads them.
+_UNPLAYABLE = {"combat", "joust", "maze_craze", "warlords"}
+_ATARI_ID = re.compile(
+    r"(?P<ale>ale/)?(?P<game>.+?)(?P<skip>noframeskip|deterministic)?(-v(?P<version>[045]))?"
+)
+
+
+class Game(NamedTuple):
+    """What a typed name means."""
+
+    name: str
+    kind: Literal["atari", "toy", "gymnasium"]
+    rom: str = ""
+    sticky: float | None = None
+    """The sticky-action setting that a Gymnasium id brings."""
+    note: str = ""
+    """How the game differs from that id."""
+
+
+def find_game(typed: str) -> Game:
+    """Resolve `pong`, `ms_pacman`, `ALE/Pong-v5`, `CartPole-v1` or `module:Custom-v0`."""
+    foreign = {
+        name.lower(): name
+        for name, spec in gymnasium.registry.items()
+        if "ale_py" not in str(spec.entry_point)
+    }
+    # Gymnasium comes first because its Blackjack-v1 shares a name with a ROM.
+    if typed.lower() in foreign or ":" in typed:
+        return Game(foreign.get(typed.lower(), typed), "gymnasium")
+    parts = _ATARI_ID.fullmatch(typed.lower())
+    game = _own_games().get(re.sub(r"[-_ .']", "", parts["game"])) if parts else None
+    if parts is None or game is None:
+        names = [*(game.name for game in _own_games().values()), *foreign.values()]
+        raise unknown("game", typed, names)
+    if parts["version"] in ("0", "4"):
+        game = game._replace(sticky=0.25 if parts["version"] == "0" else 0.0)
+        if not parts["skip"]:
+            note = f"{typed} skips 2 to 4 frames at random; here the skip is fixed (--frame-skip)."
+            game = game._replace(note=note)
+    elif parts["ale"]:
+        game = game._replace(sticky=0.25)
+    return game
+
+
+@functools.cache
+def _own_games() -> dict[str, Game]:
+    playable = sorted(set(roms.get_all_rom_ids()) - _UNPLAYABLE)
+    games = [Game(rom_title(rom), "atari", rom) for rom in playable]
+    games += [Game(name, "atari", rom) for name, rom in _TASKS.items()]
+    games += [Game(name, "toy") for name in TOYS]
+    return {game.name.lower(): game for game in games}
+
+
+def rom_title(rom: str) -> str:
+    """`ms_pacman` as `MsPacman`."""
+    return "".join(word.capitalize() for word in rom.split("_"))

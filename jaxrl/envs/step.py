@@ -1,0 +1,55 @@
+"""The one record that every game hands to every agent."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Step(NamedTuple):
+    """What each of E environments shows after an action. Every field is [E] or [E, ...].
+
+    The step after a game's last is the next game's `first`. It is no transition: the action
+    before it was dropped, and its rewards are 0.
+    """
+
+    frame: Any
+    """The newest frame alone."""
+    reward: Any
+    """The game's own reward, which adds up to the score."""
+    perceived: Any
+    """The reward that the agent learns from."""
+    first: Any
+    game_over: Any
+    timed_out: Any
+    life_lost: Any
+    terminal: Any
+    """The return ends here: at game over, or at a lost life or a point if the protocol says so."""
+
+
+class Spec(NamedTuple):
+    """What an agent needs to know about a game."""
+
+    frame_shape: tuple[int, ...]
+    frame_dtype: np.dtype
+    num_actions: int
+
+    @property
+    def is_image(self) -> bool:
+        """Frames are pictures, [H, W] or [H, W, C], in bytes."""
+        return self.frame_dtype == np.uint8 and len(self.frame_shape) in (2, 3)
+
+    def blank_step(self, num_envs: int) -> Step:
+        """A first step of zeros."""
+        frame = np.zeros((num_envs, *self.frame_shape), self.frame_dtype)
+        zero, no = np.zeros(num_envs, np.float32), np.zeros(num_envs, bool)
+        return Step(frame, zero, zero, ~no, no, no, no, no)
+
+
+class Outcome(NamedTuple):
+    """A whole game, over all its lives."""
+
+    env: int
+    score: float
+    length: int
+    perceived_score: float
+    positive_score: float

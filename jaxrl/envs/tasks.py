@@ -1,0 +1,61 @@
+"""Tasks whose rewards differ in size by orders of magnitude (Dann and Thangarajah 2021)."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxrl.envs.pool import Pool, Raw
+
+Perception = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""(raw rewards [E], points won earlier in each game [E]) to perceived rewards [E]."""
+
+PERCEPTIONS: dict[str, Perception] = {
+    "ExponentialPong": lambda reward, won: reward * 2.0**won,
+    "DoublingCatch": lambda reward, won: np.maximum(reward, 0) * 2.0**won,
+}
+
+_POINTS_TO_SWITCH = 10
+
+
+class Ponglantis:
+    """Pong until the agent has won 10 points, then Atlantis until it first loses a life.
+
+    The step that wins the tenth point shows Atlantis's first frame, with no ending between.
+    """
+
+    def __init__(self, pong: Pool, atlantis: Pool) -> None:
+        """Each pool holds one environment, with Pong's actions."""
+        self.spec, self.replayable = pong.spec, pong.replayable
+        self._pong, self._atlantis = pong, atlantis
+        self._started = {pong: 0, atlantis: 0}
+        self._playing, self._game, self._won, self._lives = pong, 0, 0, 0
+
+    def start(self, game: int) -> Raw:
+        self._game, self._won = game, 0
+        return self._enter(self._pong)
+
+    def act(self, action: int) -> Raw:
+        raw = self._step(action, restart=False)
+        if self._playing is self._atlantis:
+            life_lost, self._lives = raw.lives < self._lives, raw.lives
+            return raw._replace(game_over=raw.game_over or life_lost)
+        self._won += raw.reward > 0
+        if self._won == _POINTS_TO_SWITCH:
+            return self._enter(self._atlantis)._replace(reward=raw.reward)
+        return raw
+
+    def close(self) -> None:
+        self._pong.close()
+        self._atlantis.close()
+
+    def _enter(self, pool: Pool) -> Raw:
+        # Game k uses each emulator's k-th start, even if earlier games never reached Atlantis.
+        self._playing = pool
+        for _ in range(self._game - self._started[pool]):
+            raw = self._step(0, restart=True)
+        self._started[pool], self._lives = self._game, raw.lives
+        return raw
+
+    def _step(self, action: int, restart: bool) -> Raw:
+        raw = self._playing.step(np.array([action]), np.array([restart]))
+        return Raw(*(values[0] for values in raw))

@@ -1,0 +1,64 @@
+"""Small tasks that an agent learns in seconds, as Gymnasium environments."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+_ROWS, _COLUMNS = 8, 7
+
+
+class Catch(gymnasium.Env):
+    """A ball falls down a random column, a row a step. The paddle goes left, stays or goes right.
+
+    A catch scores +1 and a miss −1, and the game ends at `points` of either. The observation is
+    the ball's cell, the paddle's column and the catches so far, each one-hot.
+    """
+
+    def __init__(self, points: int) -> None:
+        self._points = points
+        self.action_space = spaces.Discrete(3)
+        self.observation_space = spaces.Box(0, 1, ((_ROWS + 1) * _COLUMNS + points + 1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self._paddle, self._catches, self._misses = _COLUMNS // 2, 0, 0
+        self._drop()
+        return self._observe(), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+        self._paddle = min(max(self._paddle + action - 1, 0), _COLUMNS - 1)
+        self._row += 1
+        reward = 0.0
+        if self._row == _ROWS - 1:
+            caught = self._paddle == self._column
+            self._catches += caught
+            self._misses += not caught
+            reward = 1.0 if caught else -1.0
+            self._drop()
+        return self._observe(), reward, self._points in (self._catches, self._misses), False, {}
+
+    def render(self) -> Any:
+        picture = np.full((_ROWS, _COLUMNS, 3), 24, np.uint8)
+        picture[-1, self._paddle] = (92, 186, 92)
+        picture[self._row, self._column] = (236, 236, 236)
+        return picture.repeat(24, axis=0).repeat(24, axis=1)
+
+    def _drop(self) -> None:
+        self._row, self._column = 0, int(self.np_random.integers(_COLUMNS))
+
+    def _observe(self) -> np.ndarray:
+        grid = _ROWS * _COLUMNS
+        observation = np.zeros(grid + _COLUMNS + self._points + 1, np.float32)
+        observation[self._row * _COLUMNS + self._column] = 1
+        observation[grid + self._paddle] = 1
+        observation[grid + _COLUMNS + self._catches] = 1
+        return observation
+
+
+TOYS: dict[str, Callable[[], gymnasium.Env]] = {
+    "Catch": lambda: Catch(points=1),
+    "DoublingCatch": lambda: Catch(points=21),
+}
