@@ -1,0 +1,78 @@
+"""What the runtime asks of an agent. The loop never asks which one it has."""
+
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from jaxrl.envs.step import Step
+
+Metrics = dict[str, jax.Array]
+
+
+class Clock(NamedTuple):
+    """Progress so far. On the host these are Python integers, which cannot wrap."""
+
+    steps: Any
+    games: Any
+
+    def as_floats(self) -> "Clock":
+        """For schedules inside `jit`: one dtype, so one trace, and no 32-bit limit."""
+        return Clock(np.float32(self.steps), np.float32(self.games))
+
+
+class Plan(NamedTuple):
+    """The learning that has fallen due."""
+
+    updates: int
+    repeats: bool
+    """An update may ask to be run again."""
+    refresh: bool
+
+
+class Decision(NamedTuple):
+    """Each environment's action [E], and the Q-values or policy [E, A] behind it."""
+
+    action: jax.Array
+    preferences: jax.Array
+
+
+class Agent(Protocol):
+    """Pure functions over three states, which have three lives.
+
+    The *learner* holds `weights` (all that playing needs), the optimiser and any targets. The
+    *actor* has one row per environment. The *memory* is huge, and is always donated.
+    """
+
+    def init_learner(self, key: jax.Array, weights: Any = None) -> Any:
+        """A new learner, around trained weights if they are given."""
+
+    def init_actor(self, key: jax.Array, num_envs: int) -> Any:
+        """A new actor, which must next be shown a first step."""
+
+    def init_memory(self) -> Any:
+        """An empty memory."""
+
+    def explore(self, weights: Any, actor: Any, step: Step, clock: Clock) -> tuple[Any, Decision]:
+        """Act as in training."""
+
+    def exploit(self, weights: Any, actor: Any, step: Step, epsilon: Any) -> tuple[Any, Decision]:
+        """Act as in evaluation, with this chance of a random action."""
+
+    def observe(self, memory: Any, step: Step, decision: Decision) -> Any:
+        """Store a step and what was decided at it."""
+
+    def ready(self, memory: Any) -> jax.Array:
+        """Whether the memory can be learned from. Once true, this stays true."""
+
+    def plan(self, before: Clock, after: Clock) -> Plan:
+        """On the host: what falls due as the clock moves."""
+
+    def learn(self, learner: Any, memory: Any, clock: Clock) -> tuple[Any, Any, Metrics, jax.Array]:
+        """One update: the learner, the memory, metrics, and whether to run again."""
+
+    def refresh(self, learner: Any) -> Any:
+        """Bring lagging copies of the weights up to date."""
+
+    def schedules(self, clock: Clock) -> Metrics:
+        """The scheduled values, for the logs."""

@@ -1,0 +1,49 @@
+"""The optimiser, with a learning rate that follows environment steps."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl.agents.config import OptimizerConfig
+from jaxrl.agents.schedules import linear
+
+
+class Optimizer:
+    """Clip by value, clip by norm, then Adam or RMSprop."""
+
+    def __init__(self, config: OptimizerConfig) -> None:
+        self._config = config
+        value, norm = config.clip_grad_value, config.clip_grad_norm
+        self._clip = optax.chain(
+            optax.clip(value) if value else optax.identity(),
+            optax.clip_by_global_norm(norm) if norm else optax.identity(),
+        )
+        if config.optimizer == "adam":
+            self._rule = optax.scale_by_adam(eps=config.optimizer_eps)
+        else:
+            self._rule = optax.scale_by_rms(
+                config.rmsprop_decay, config.optimizer_eps, eps_in_sqrt=config.rmsprop_eps_inside
+            )
+
+    def init(self, params: Any) -> Any:
+        """The state for these parameters."""
+        return self._rule.init(params)
+
+    def rate(self, steps: jax.Array) -> jax.Array:
+        """The learning rate after this many environment steps."""
+        config = self._config
+        if config.final_learning_rate is None:
+            return jnp.float32(config.learning_rate)
+        return linear(
+            config.learning_rate, config.final_learning_rate, config.learning_rate_steps, steps
+        )
+
+    def step(self, params: Any, state: Any, grads: Any, steps: jax.Array) -> tuple[Any, Any]:
+        """New parameters and state."""
+        # Clipping has no state, and so stays out of checkpoints.
+        grads, _ = self._clip.update(grads, self._clip.init(params))
+        directions, state = self._rule.update(grads, state)
+        rate = self.rate(steps)
+        return jax.tree.map(lambda param, d: param - rate * d, params, directions), state

@@ -1,0 +1,173 @@
+"""Value scales: interchangeable ways to learn from rewards of any size.
+
+A network outputs [..., actions, K], with K = 1 except for the spectral scale. *Outputs* are
+what it predicts, and *values* are the same in the units of the reward's components.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl import losses
+from jaxrl.agents.agent import Metrics
+from jaxrl.agents.config import ScaleConfig
+from jaxrl.losses import Moments
+from jaxrl.losses.popart import popart_correction
+
+
+class Scale:
+    """Rewards as they are. Other scales override what they change."""
+
+    components = 1
+    zero_output = False
+    normalizes_error = False
+
+    def __init__(self, config: ScaleConfig, discount: float) -> None:
+        self.config, self.discount = config, discount
+
+    def init(self) -> Any:
+        """The statistics, which travel with the weights."""
+        return ()
+
+    def split(self, rewards: jax.Array) -> jax.Array:
+        """One-step rewards [...] to components [..., K]."""
+        return rewards[..., None]
+
+    def combine(self, values: jax.Array) -> jax.Array:
+        """Values [..., K] to one Q [...]."""
+        return values[..., 0]
+
+    def decode(self, stats: Any, outputs: jax.Array) -> jax.Array:
+        """Outputs to values."""
+        return outputs
+
+    def encode(self, stats: Any, returns: jax.Array) -> jax.Array:
+        """Returns to the targets for the outputs."""
+        return returns
+
+    def update(self, stats: Any, returns: jax.Array) -> Any:
+        """The statistics after a batch of returns [B, K]."""
+        return stats
+
+    def correction(self, old: Any, new: Any) -> tuple[jax.Array, jax.Array] | None:
+        """The factor and shift of the outputs that keep their values, if any is needed."""
+        return None
+
+    def weights(self, stats: Any) -> jax.Array:
+        """[K], each component's weight in the gradient of all but the last layer."""
+        return jnp.ones(self.components)
+
+    def monte_carlo(self, stats: Any) -> jax.Array | None:
+        """[K], each component's share of the full return in its target, if any."""
+        return None
+
+    def metrics(self, stats: Any) -> Metrics:
+        """The statistics, for the logs."""
+        return {}
+
+
+class Clip(Scale):
+    """r ← clip(r, −1, 1)."""
+
+    def split(self, rewards: jax.Array) -> jax.Array:
+        return jnp.clip(rewards, -1.0, 1.0)[..., None]
+
+
+class Rescale(Scale):
+    """The network predicts h(Q)."""
+
+    normalizes_error = True
+
+    def decode(self, stats: Any, outputs: jax.Array) -> jax.Array:
+        return losses.unrescale(outputs, self.config.rescale_eps)
+
+    def encode(self, stats: Any, returns: jax.Array) -> jax.Array:
+        return losses.rescale(returns, self.config.rescale_eps)
+
+
+class PopArt(Scale):
+    """The network predicts (Q − μ) / σ."""
+
+    normalizes_error = True
+
+    def init(self) -> Moments:
+        return losses.init_moments()
+
+    def decode(self, stats: Moments, outputs: jax.Array) -> jax.Array:
+        return losses.popart_unnormalize(stats, outputs)
+
+    def encode(self, stats: Moments, returns: jax.Array) -> jax.Array:
+        return losses.popart_normalize(stats, returns)
+
+    def update(self, stats: Moments, returns: jax.Array) -> Moments:
+        return losses.update_moments(stats, returns, self.config.stats_step)
+
+    def correction(self, old: Moments, new: Moments) -> tuple[jax.Array, jax.Array]:
+        return popart_correction(old, new)
+
+    def metrics(self, stats: Moments) -> Metrics:
+        return {"mu": stats.mean, "sigma": losses.popart_sigma(stats)}
+
+
+class Spectral(Scale):
+    """The network predicts one value per frequency, each within ±1 / (1 − γ).
+
+    With `split_signs`, the positive rewards' frequencies come first and then the negative's.
+    """
+
+    # So that a frequency that has never fired has no error, despite its weight of 1,000.
+    zero_output = True
+
+    def __init__(self, config: ScaleConfig, discount: float) -> None:
+        super().__init__(config, discount)
+        self.components = config.frequencies * (2 if config.split_signs else 1)
+
+    def init(self) -> Moments:
+        return losses.init_moments((self.components,))
+
+    def split(self, rewards: jax.Array) -> jax.Array:
+        config = self.config
+        parts = losses.spectral_decompose(rewards, config.frequencies, config.spectral_base)
+        if config.split_signs:
+            return jnp.concatenate([jnp.maximum(parts, 0), jnp.minimum(parts, 0)], axis=-1)
+        return parts
+
+    def combine(self, values: jax.Array) -> jax.Array:
+        by_sign = values.reshape(*values.shape[:-1], -1, self.config.frequencies)
+        return losses.spectral_recompose(by_sign.sum(-2), self.config.spectral_base)
+
+    def decode(self, stats: Moments, outputs: jax.Array) -> jax.Array:
+        return self._bound(outputs)
+
+    def encode(self, stats: Moments, returns: jax.Array) -> jax.Array:
+        return self._bound(returns)
+
+    def update(self, stats: Moments, returns: jax.Array) -> Moments:
+        return losses.spectral_update(stats, self._bound(returns), self.config.stats_step)
+
+    def weights(self, stats: Moments) -> jax.Array:
+        return losses.spectral_weights(stats)
+
+    def monte_carlo(self, stats: Moments) -> jax.Array | None:
+        config = self.config
+        if not config.monte_carlo_max:
+            return None
+        share = (config.monte_carlo_sigma - jnp.sqrt(stats.variance)) / config.monte_carlo_width
+        return jnp.clip(share, 0.0, config.monte_carlo_max)
+
+    def metrics(self, stats: Moments) -> Metrics:
+        return {"sigma": jnp.sqrt(stats.variance)}
+
+    def _bound(self, values: jax.Array) -> jax.Array:
+        limit = 1 / (1 - self.discount) if self.discount < 1 else jnp.inf
+        return jnp.clip(values, -limit, limit)
+
+
+SCALES: dict[str, type[Scale]] = {
+    "clip": Clip,
+    "none": Scale,
+    "rescale": Rescale,
+    "popart": PopArt,
+    "spectral": Spectral,
+}

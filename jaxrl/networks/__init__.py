@@ -1,0 +1,1 @@
+"""Flax modules, behind plain functions of explicit weights."""

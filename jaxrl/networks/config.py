@@ -1,0 +1,62 @@
+"""The shape of a network."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from jaxrl.errors import JaxrlError
+from jaxrl.settings import Section, setting
+
+_WIDEST = 2**16
+
+
+class Convolution(NamedTuple):
+    """One unpadded, square convolution."""
+
+    channels: int
+    kernel: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class NetworkConfig(Section):
+    """The network: convolutions, dense layers, then a head. The default is the Nature network."""
+
+    convs: tuple[str, ...] = setting(
+        ("32@8/4", "64@4/2", "64@3/1"), "unpadded convolutions, each channels@kernel/stride"
+    )
+    mlp: tuple[int, ...] = setting(
+        (128,),
+        "dense layers in place of --convs when frames are not pictures",
+        least=1,
+        most=_WIDEST,
+    )
+    dense: tuple[int, ...] = setting((512,), "dense layers after those", least=1, most=_WIDEST)
+    head_dense: tuple[int, ...] = setting(
+        (), "further dense layers in each stream of the head", least=1, most=_WIDEST
+    )
+    norm: Literal["none", "layer", "batch"] = setting(
+        "none", "layer norm follows each of --dense; batch norm each of --convs or --mlp"
+    )
+    pixels: Literal["scaled", "centered", "foreground"] = setting(
+        "scaled", "feed x / 255, (x − its own mean) / 64, or (x − each pixel's running mean) / 32"
+    )
+    init: Literal["uniform", "he"] = setting(
+        "uniform", "first weights: uniform in ±1/sqrt(inputs), or He normal with a small head"
+    )
+    dueling: bool = setting(False, "separate value and advantage streams")
+    noisy: bool = setting(False, "factorised noise in --dense and the head")
+    noise_scale: float = setting(0.5, "σ₀ of noisy layers", above=0)
+
+    def check(self) -> None:
+        self.convolutions()
+
+    def convolutions(self) -> list[Convolution]:
+        """`convs` as numbers."""
+        layers = []
+        for text in self.convs:
+            match = re.fullmatch(r"([1-9]\d{0,3})@([1-9]\d{0,2})/([1-9]\d{0,2})", text)
+            if not match:
+                raise JaxrlError(f"--convs takes layers such as 32@8/4, not {text!r}")
+            layers.append(Convolution(*map(int, match.groups())))
+        return layers

@@ -1,0 +1,1 @@
+"""One ring of single frames, and the samplers over it."""

@@ -1,0 +1,83 @@
+"""Prioritized replay (Schaul et al. 2016): P ∝ (|δ| + ε)^α."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.losses import importance_weights
+from jaxrl.replay import ring as rings
+from jaxrl.replay import sum_tree
+from jaxrl.replay.ring import Ring, Row
+from jaxrl.replay.sampler import Batch, Sampler
+
+# Keeps every transition drawable: a weight of zero means "not a transition".
+_LEAST_PRIORITY = 1e-6
+
+
+class Memory(NamedTuple):
+    """The ring, priority^α for each of its slots, and the largest priority seen."""
+
+    ring: Ring
+    tree: sum_tree.SumTree
+    largest: jax.Array
+
+
+class Ticket(NamedTuple):
+    """Where a batch came from, and on which lap each of its rows was written."""
+
+    lane: jax.Array
+    slot: jax.Array
+    lap: jax.Array
+
+
+class Prioritized(Sampler):
+    """A new transition enters at the largest priority so far."""
+
+    def init(self, example: Row) -> Memory:
+        tree = sum_tree.empty(len(example.action) * self.slots)
+        return Memory(rings.empty(example, self.slots), tree, jnp.ones((), jnp.float32))
+
+    def add(self, memory: Memory, row: Row) -> Memory:
+        ring = rings.add(memory.ring, row)
+        lane = jnp.arange(len(ring.head))
+        # Slots leave each lane's usable run as their stacks are overwritten, and one joins.
+        start, count = rings.usable(ring, self.layout.stack, self.layout.n_step)
+        joining = start + count - 1
+        real = (count > 0) & rings.read(ring, lane, joining + 1).follows
+        weight = jnp.where(real, memory.largest**self.config.priority_exponent, 0.0)
+        leaving = jnp.where(ring.laps > 0, start - 1 - jnp.arange(self.layout.stack)[:, None], -1)
+        slots = jnp.concatenate([leaving, joining[None]])
+        weights = jnp.zeros(slots.shape).at[-1].set(weight)
+        tree = sum_tree.put(memory.tree, self._index(lane, slots).ravel(), weights.ravel())
+        return Memory(ring, tree, memory.largest)
+
+    def ready(self, memory: Memory, rows: int) -> jax.Array:
+        return self._filled(memory.ring, rows)
+
+    def sample(self, memory: Memory, key: jax.Array, steps: jax.Array) -> tuple[Batch, Ticket]:
+        config = self.config
+        uniforms = jax.random.uniform(key, (len(memory.tree), config.batch_size))
+        index = sum_tree.find(memory.tree, uniforms)
+        lane, slot = jnp.divmod(index, self.slots)
+        risen = jnp.minimum(steps / config.importance_steps, 1) if config.importance_steps else 0
+        beta = config.importance_exponent + (1 - config.importance_exponent) * risen
+        weights = importance_weights(sum_tree.get(memory.tree, index), beta)
+        batch = self._gather(memory.ring, lane, slot)._replace(weights=weights)
+        return batch, Ticket(lane, slot, _lap(memory.ring, lane, slot))
+
+    def update(self, memory: Memory, ticket: Ticket, errors: jax.Array) -> Memory:
+        index = self._index(ticket.lane, ticket.slot)
+        old = sum_tree.get(memory.tree, index)
+        current = (old > 0) & (_lap(memory.ring, ticket.lane, ticket.slot) == ticket.lap)
+        priorities = errors + _LEAST_PRIORITY
+        weights = jnp.where(current, priorities**self.config.priority_exponent, old)
+        largest = jnp.maximum(memory.largest, priorities.max())
+        return Memory(memory.ring, sum_tree.put(memory.tree, index, weights), largest)
+
+    def _index(self, lane: jax.Array, slot: jax.Array) -> jax.Array:
+        return lane * self.slots + slot % self.slots
+
+
+def _lap(ring: Ring, lane: jax.Array, slot: jax.Array) -> jax.Array:
+    return ring.laps[lane] - (slot >= ring.head[lane])

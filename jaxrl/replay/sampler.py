@@ -1,0 +1,103 @@
+"""What every sampler does, and the batch of transitions that it draws."""
+
+import abc
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.errors import JaxrlError
+from jaxrl.replay import ring as rings
+from jaxrl.replay.config import ReplayConfig
+from jaxrl.replay.ring import Ring, Row
+
+
+class Window(NamedTuple):
+    """What followed each of B states. Every field is [B, steps]."""
+
+    rewards: jax.Array
+    terminal: jax.Array
+    real: jax.Array
+    """True up to a time-out, a seam or the newest row, and false from there on."""
+
+
+class Batch(NamedTuple):
+    """B transitions. Every array is [B, ...]."""
+
+    stacks: jax.Array
+    actions: jax.Array
+    window: Window
+    next_stacks: jax.Array
+    """After n steps, or as many of them as are real."""
+    weights: jax.Array
+    """Importance weights."""
+    won: jax.Array
+    """From a won rally; balanced replay alone knows."""
+
+
+class Layout(NamedTuple):
+    """What the learner reads around each sampled state."""
+
+    stack: int
+    n_step: int
+    horizon: int
+    """The window's length, at least `n_step`."""
+
+
+class Sampler(abc.ABC):
+    """Pure functions over a memory, which is a pytree built of rings."""
+
+    def __init__(self, config: ReplayConfig, lanes: int, layout: Layout, parts: int = 1) -> None:
+        self.config, self.layout = config, layout
+        self.slots = config.replay_size // (lanes * parts)
+        # Room for a stack, a window, and a choice of states in case one ends a game.
+        least = 2 * (layout.stack + layout.n_step)
+        if self.slots < least:
+            raise JaxrlError(
+                f"--replay-size must be at least {least * lanes * parts:,} for {lanes} "
+                f"environments, a stack of {layout.stack} and {layout.n_step}-step returns"
+            )
+
+    @abc.abstractmethod
+    def init(self, example: Row) -> Any:
+        """An empty memory for rows like `example`, whose fields are [lanes, ...]."""
+
+    @abc.abstractmethod
+    def add(self, memory: Any, row: Row) -> Any:
+        """Store one row per environment."""
+
+    @abc.abstractmethod
+    def ready(self, memory: Any, rows: int) -> jax.Array:
+        """Whether there is something to sample, and `rows` rows or a full ring."""
+
+    @abc.abstractmethod
+    def sample(self, memory: Any, key: jax.Array, steps: jax.Array) -> tuple[Batch, Any]:
+        """A batch, and the ticket that `update` needs. `steps` drives any schedule."""
+
+    def update(self, memory: Any, ticket: Any, errors: jax.Array) -> Any:
+        """Take note of a batch's absolute errors [B]."""
+        return memory
+
+    def _gather(self, ring: Ring, lane: jax.Array, slot: jax.Array) -> Batch:
+        depth, n, horizon = self.layout
+        offsets = jnp.arange(1, horizon + 1)
+        after = rings.read(ring, lane[:, None], slot[:, None] + offsets)
+        written = offsets <= ((ring.head[lane] - 1 - slot) % ring.slots)[:, None]
+        real = jnp.cumprod(after.follows & written, axis=1).astype(bool)
+        return Batch(
+            stacks=rings.stacks(ring, lane, slot, depth),
+            actions=rings.read(ring, lane, slot).action,
+            window=Window(jnp.where(real, after.reward, 0.0), after.terminal & real, real),
+            next_stacks=rings.stacks(ring, lane, slot + real[:, :n].sum(1), depth),
+            weights=jnp.ones(len(lane)),
+            won=jnp.zeros(len(lane), bool),
+        )
+
+    def _filled(self, ring: Ring, rows: int) -> jax.Array:
+        return (ring.size.sum() >= min(rows, ring.rows.action.size)) & self._has_transition(ring)
+
+    def _has_transition(self, ring: Ring) -> jax.Array:
+        start, count = rings.usable(ring, self.layout.stack, self.layout.n_step)
+        # The offset of each row's predecessor among the usable slots.
+        offsets = (jnp.arange(ring.slots) - 1 - start[:, None]) % ring.slots
+        return (ring.rows.follows & (offsets < count[:, None])).any()
