@@ -1,0 +1,60 @@
+"""From a preset, a config file and flags to one config. Each beats the one before it."""
+
+from pathlib import Path
+from typing import Any
+
+from jaxrl.envs import atari
+from jaxrl.envs.names import find_game
+from jaxrl.errors import JaxrlError, unknown
+from jaxrl.presets import PRESETS
+from jaxrl.runtime.config import Config
+from jaxrl.runtime.config_file import read_settings
+from jaxrl.runtime.display import warn
+from jaxrl.runtime.folder import RunFolder
+from jaxrl.settings import parse
+
+
+def configure(preset: str | None, file: Path | None, flags: dict[str, Any]) -> Config:
+    """A new run's config. With no preset, the base is the `init_from` run's or suits the game."""
+    chosen = overrides(file, flags if preset is None else flags | {"preset": preset})
+    source = parse("init_from", chosen.get("init_from"), str | None)
+    if source is not None and "preset" not in chosen:
+        base = RunFolder(Path(source)).read_config().settings() | {"emulator": "auto"}
+    else:
+        default = "pong" if chosen.get("game", "Pong") == "Pong" else "dqn-fast"
+        chosen["preset"] = name = _preset_name(parse("preset", chosen.get("preset", default), str))
+        base = PRESETS[name].settings
+    return pin_emulator(Config.of(base | chosen))
+
+
+def overrides(file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """The file's settings under the flags'. A Gymnasium id sets `sticky` at its own level."""
+    merged: dict[str, Any] = {}
+    note = ""
+    for layer in (read_settings(file) if file else {}, flags):
+        if "game" in layer:
+            game = find_game(parse("game", layer["game"], str))
+            brought = {} if game.sticky is None else {"sticky": game.sticky}
+            layer, note = brought | layer | {"game": game.name}, game.note
+        merged |= layer
+    if note:
+        warn(note)
+    return merged
+
+
+def pin_emulator(config: Config) -> Config:
+    """Replace "auto" by the emulator that it means here, so that a resume uses the same one."""
+    if find_game(config.env.game).kind != "atari":
+        return config
+    return config.replace(emulator=atari.choose_emulator(config.env))
+
+
+def _preset_name(typed: str) -> str:
+    name = typed.lower().replace("_", "-")
+    if name in PRESETS:
+        return name
+    try:
+        game = find_game(typed).name
+    except JaxrlError:
+        raise unknown("preset", typed, PRESETS) from None
+    raise JaxrlError(f"unknown preset {typed!r}. To play that game, use --game {game}")

@@ -1,0 +1,1 @@
+"""Plots, videos and statistics, from plain data."""

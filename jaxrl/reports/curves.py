@@ -1,0 +1,90 @@
+"""Learning curves."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from jaxrl.reports.statistics import trailing_mean
+
+Rows = list[dict[str, Any]]
+
+_AXES = {"steps": ("step", 1), "frames": ("frames", 1), "time": ("seconds", 60)}
+# The metrics that get a panel when any run logs them: title, and scale of the y axis.
+_PANELS = {
+    "loss": ("Loss", "log"),
+    "best_q": ("Best Q", "linear"),
+    "td_error": ("TD error", "log"),
+    "entropy": ("Entropy", "linear"),
+    "epsilon": ("Exploration ε", "linear"),
+    "sigma": ("σ of the targets", "log"),
+}
+
+
+class Curves(NamedTuple):
+    """One run's name and the rows of its logs."""
+
+    name: str
+    games: Rows
+    metrics: Rows
+    evaluations: Rows
+
+
+def draw_curves(runs: Sequence[Curves], x: str) -> Figure:
+    """Scores on top, and a panel below for each metric, against "steps", "frames" or "time"."""
+    metrics = [key for key in _PANELS if any(key in row for run in runs for row in run.metrics)]
+    rows = -(-len(metrics) // 2)
+    figure = Figure(figsize=(10, 4 + 2.3 * rows), layout="constrained")
+    grid = figure.add_gridspec(1 + rows, 2, height_ratios=[1.7] + [1] * rows)
+    top = figure.add_subplot(grid[0, :], title="Score")
+    panels = {
+        key: figure.add_subplot(grid[1 + i // 2, i % 2], title=_PANELS[key][0], sharex=top)
+        for i, key in enumerate(metrics)
+    }
+    for index, run in enumerate(runs):
+        _draw_scores(top, run, x, f"C{index}")
+        for key, axes in panels.items():
+            logged = [row for row in run.metrics if key in row]
+            values = np.array([row[key] for row in logged], float)
+            if _PANELS[key][1] == "log" and (values > 0).any():
+                axes.set_yscale("log", nonpositive="mask")
+            axes.plot(_along(logged, x), values, color=f"C{index}", lw=1, marker=".", ms=2)
+    for axes in figure.axes:
+        axes.set_xlabel("minutes" if x == "time" else x)
+        axes.grid(alpha=0.25)
+    if x != "time":
+        top.xaxis.set_major_formatter(EngFormatter(sep=""))
+    _add_legend(figure, runs)
+    return figure
+
+
+def _along(rows: Rows, x: str) -> list[float]:
+    column, unit = _AXES[x]
+    return [row[column] / unit for row in rows]
+
+
+def _draw_scores(axes: Axes, run: Curves, x: str, color: str) -> None:
+    along, scores = _along(run.games, x), [row["score"] for row in run.games]
+    axes.plot(along, scores, ".", color=color, ms=3, alpha=0.2, mew=0, rasterized=True)
+    axes.plot(along, trailing_mean(scores, 30), color=color, lw=1.8)
+    axes.plot(along, trailing_mean(scores, 100), color=color, lw=1.2, ls="--")
+    means = [row["mean"] for row in run.evaluations]
+    axes.plot(_along(run.evaluations, x), means, "D", color=color, mec="black", ms=5)
+
+
+def _add_legend(figure: Figure, runs: Sequence[Curves]) -> None:
+    entries = [(run.name, Line2D([], [], color=f"C{i}", lw=4)) for i, run in enumerate(runs)]
+    entries.append(("30-game average", Line2D([], [], color="grey", lw=1.8)))
+    entries.append(("100-game average", Line2D([], [], color="grey", lw=1.2, ls="--")))
+    if any(run.evaluations for run in runs):
+        entries.append(("evaluation", Line2D([], [], color="grey", marker="D", ls="")))
+    legend = figure.legend(
+        [line for _, line in entries], ["-"] * len(entries), loc="outside upper center", ncols=4
+    )
+    # Set afterwards, so that a name with a $ or a leading _ is shown as it is.
+    for text, (name, _) in zip(legend.get_texts(), entries, strict=True):
+        text.set(text=name, parse_math=False)

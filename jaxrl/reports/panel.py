@@ -1,0 +1,53 @@
+"""A video's side panel: what the agent saw, and what it made of each action."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+_WIDTH, _HEIGHT, _VIEW, _MARGIN = 260, 420, 150, 10
+_BAR_LEFT, _BAR_WIDTH = 105, 90
+_BACK, _TEXT, _BAR, _CHOSEN = (20, 20, 24), (225, 225, 225), (90, 120, 170), (250, 180, 60)
+
+
+class Panel:
+    """Draws one game, given its `preferences` [T, A] (Q-values or a policy) and `actions` [T]."""
+
+    def __init__(self, names: Sequence[str], preferences: np.ndarray, actions: np.ndarray) -> None:
+        self._names, self._preferences, self._actions = names, preferences, actions
+        # One scale for the whole game, so that bars can be compared across time.
+        self._low, self._span = preferences.min(), np.ptp(preferences) or 1.0
+        self._font = ImageFont.load_default(size=11)
+
+    def draw(self, t: int, screen: np.ndarray, view: np.ndarray) -> np.ndarray:
+        """The `screen` [H, W, 3], enlarged, beside the agent's `view` and its values at step t."""
+        zoom = max(_HEIGHT // len(screen), 1)
+        screen = screen.repeat(zoom, axis=0).repeat(zoom, axis=1)
+        height, left = max(len(screen), _HEIGHT), screen.shape[1] + _MARGIN
+        image = Image.new("RGB", (screen.shape[1] + _WIDTH, height), _BACK)
+        image.paste(Image.fromarray(screen))
+        picture = Image.fromarray(_as_picture(view))
+        image.paste(picture.resize((_VIEW, _VIEW), Image.Resampling.NEAREST), (left, 24))
+        pen = ImageDraw.Draw(image)
+        pen.text((left, 6), f"Agent's view, step {t}", _TEXT, self._font)
+
+        t, top = min(t, len(self._actions) - 1), _VIEW + 34
+        pitch = min((height - top - _MARGIN) / len(self._names), 22)
+        for action, value in enumerate(self._preferences[t]):
+            y, x = top + action * pitch, left + _BAR_LEFT
+            length = _BAR_WIDTH * (value - self._low) / self._span
+            color = _CHOSEN if action == self._actions[t] else _BAR
+            pen.text((left, y), self._names[action], _TEXT, self._font)
+            pen.rectangle((x, y + 2, x + length, y + 11), color)
+            pen.text((x + _BAR_WIDTH + 5, y), f"{value:.3g}", _TEXT, self._font)
+        return np.asarray(image)
+
+
+def _as_picture(view: np.ndarray) -> np.ndarray:
+    """A frame as it is, or any other observation as a square of shades."""
+    if view.dtype == np.uint8 and (view.ndim == 2 or view.shape[2:] == (3,)):
+        return view
+    values = view.astype(float).ravel()
+    side = int(np.ceil(np.sqrt(values.size)))
+    shades = 255 * (values - values.min()) / (np.ptp(values) or 1.0)
+    return np.pad(shades, (0, side**2 - values.size)).reshape(side, side).astype(np.uint8)

@@ -1,0 +1,1 @@
+"""The loop, the run folder, checkpoints and evaluation, for any agent."""

@@ -1,0 +1,77 @@
+"""A run folder's weights as something that plays."""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from jaxrl.envs import atari
+from jaxrl.envs.names import find_game
+from jaxrl.envs.single_env import SingleEnv
+from jaxrl.errors import JaxrlError, unknown
+from jaxrl.runtime.config import PLAY_SETTINGS, check_name
+from jaxrl.runtime.display import warn
+from jaxrl.runtime.evaluation import Player
+from jaxrl.runtime.folder import RunFolder
+from jaxrl.runtime.programs import Programs
+from jaxrl.runtime.state import read_weights
+from jaxrl.settings import flag
+
+
+def load_player(path: Path, which: str, changes: dict[str, Any]) -> tuple[Player, int]:
+    """A player with a run's "latest" or "best" weights, and their step. Replay is never read."""
+    if which not in ("latest", "best"):
+        raise unknown("--weights", which, ("latest", "best"))
+    for name in changes:
+        check_name(name)
+        if name not in PLAY_SETTINGS:
+            raise JaxrlError(f"{flag(name)} is fixed by training and cannot be changed here")
+    folder = RunFolder(path)
+    config = folder.read_config()
+    if config.env.emulator == "envpool" and not atari.envpool_installed():
+        if "emulator" not in changes:
+            warn("This run used EnvPool, which is not installed, so ale-py plays instead.")
+        config = config.replace(emulator="ale")
+    config = config.replace(**changes)
+    if find_game(config.env.game).kind == "atari":
+        atari.choose_emulator(config.env)
+    programs = Programs(config)
+    weights, step = read_weights(folder, which, programs, warn)
+    return Player(programs, weights), step
+
+
+class Policy:
+    """A trained agent for one environment. It keeps its own frame stack.
+
+    Call it with each new frame, and `reset` it before each game.
+    """
+
+    def __init__(self, player: Player, seed: int) -> None:
+        self._programs, self._weights = player.programs, player.weights
+        self._actor = self._programs.init_actor(jax.random.PRNGKey(np.uint32(seed)), 1)
+        self._first = True
+
+    def make_env(self) -> gymnasium.Env:
+        """A Gymnasium environment with the run's game and protocol, and raw rewards."""
+        return SingleEnv(self._programs.config.env)
+
+    def reset(self) -> None:
+        """Forget the game so far."""
+        self._first = True
+
+    def __call__(self, observation: Any) -> int:
+        """The action for the newest frame, shaped as `make_env` gives it."""
+        programs, spec = self._programs, self._programs.spec
+        frame = np.array(observation, spec.frame_dtype)
+        if frame.shape != spec.frame_shape:
+            raise JaxrlError(
+                f"this policy takes one frame of shape {spec.frame_shape}, as make_env() gives, "
+                f"not {frame.shape}"
+            )
+        step = spec.blank_step(1)._replace(frame=frame[None], first=np.array([self._first]))
+        epsilon = np.float32(programs.config.run.eval_epsilon)
+        self._actor, decision = programs.exploit(self._weights, self._actor, step, epsilon)
+        self._first = False
+        return int(np.asarray(decision.action)[0])

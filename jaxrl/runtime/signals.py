@@ -1,0 +1,54 @@
+"""Ctrl-C and SIGTERM, put off until the run can be saved."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any, Self
+
+
+class Interrupted(BaseException):
+    """Abandons work that can be done again after a resume."""
+
+
+class Signals:
+    """While this is entered, a signal sets `received` and does nothing else."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self._abandon = False
+        self._handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._handlers[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    @contextlib.contextmanager
+    def abandoning(self) -> Iterator[None]:
+        """Here a signal raises `Interrupted` at once."""
+        self._abandon = True
+        try:
+            if self.received:
+                raise Interrupted
+            yield
+        finally:
+            self._abandon = False
+
+    def pass_on(self) -> None:
+        """Raise what a received signal would have, so that a caller's own loop stops too."""
+        if self.received == signal.SIGINT:
+            raise KeyboardInterrupt
+        if self.received:
+            raise SystemExit(128 + self.received)
+
+    def _handle(self, number: int, _: object) -> None:
+        self.received = number
+        if self._abandon:
+            self._abandon = False
+            raise Interrupted

@@ -1,0 +1,104 @@
+"""Record a run's agent at play: the best and the worst of several games."""
+
+import itertools
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxrl.cli import Parser, run_command
+from jaxrl.errors import JaxrlError, unknown
+from jaxrl.settings import count
+
+__all__ = ["Video", "watch"]
+
+_FORMATS = ("mp4", "gif")
+
+
+class Video(NamedTuple):
+    """A recorded game."""
+
+    path: Path
+    score: float
+
+
+def watch(
+    folder: str | os.PathLike[str],
+    games: int | str = 3,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    format: str | None = None,
+    panel: bool = False,
+    seed: int | str = 0,
+    weights: str = "latest",
+    **settings: Any,
+) -> list[Video]:
+    """Do what `python -m jaxrl.watch` does: the best game, then the worst if `games` > 1.
+
+    Args:
+        out: a folder, by default the run's `videos/`; or the best game's .mp4 or .gif file,
+            beside which the worst is written. Nothing is overwritten.
+        format: "mp4" (the default) or "gif".
+        panel: show the agent's own view and its Q-values beside the game.
+        The rest are as for `jaxrl.evaluate.evaluate`.
+    """
+    games, seed = count("games", games, most=1000), count("seed", seed, least=0)
+    target = Path(folder) / "videos" if out is None else Path(out)
+    is_file = bool(target.suffix) and not target.is_dir()
+    kind = (target.suffix[1:] if is_file else format or "mp4").lower()
+    if kind not in _FORMATS:
+        raise unknown("video format", kind, _FORMATS)
+    if format and format.lower() != kind:
+        raise JaxrlError(f"--format {format} does not match --out {target}")
+
+    from jaxrl.runtime.policy import load_player
+    from jaxrl.runtime.recording import check_recordable, record
+
+    player, step = load_player(Path(folder), weights, settings)
+    paths = _beside(target, games) if is_file else _unused(target, f"step-{step}", kind)
+    config = player.programs.config.env
+    check_recordable(config)
+    paths[0].parent.mkdir(parents=True, exist_ok=True)
+
+    ranked = sorted(player.play(games, seed, keep_moves=True), key=lambda game: game.outcome.score)
+    videos = []
+    for path, game in list(zip(paths, (ranked[-1], ranked[0]), strict=True))[:games]:
+        record(config, game, path, panel)
+        videos.append(Video(path, game.outcome.score))
+    return videos
+
+
+def _beside(best: Path, games: int) -> list[Path]:
+    paths = [best, best.with_stem(f"{best.stem}-worst")]
+    for path in paths[:games]:
+        if path.exists():
+            raise JaxrlError(f"{path} already exists: remove it or choose another --out")
+    return paths
+
+
+def _unused(folder: Path, stem: str, kind: str) -> list[Path]:
+    stems = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
+    pairs = ([folder / f"{stem}-{rank}.{kind}" for rank in ("best", "worst")] for stem in stems)
+    return next(pair for pair in pairs if not any(path.exists() for path in pair))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The command line."""
+
+    def command() -> None:
+        parser = Parser("watch", __doc__)
+        parser.add_play_arguments(games=3)
+        parser.add_argument("--out", metavar="PATH", help="a folder, or a .mp4 or .gif file")
+        parser.add_argument("--format", metavar="mp4|gif", help="mp4 by default")
+        parser.add_argument(
+            "--panel", action="store_true", help="add the agent's view and Q-values"
+        )
+        for video in watch(**parser.read(argv)):
+            print(f"score {video.score:,.10g}: {video.path}")
+
+    return run_command(command)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
