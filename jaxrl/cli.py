@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import io
 import re
 import sys
 import typing
@@ -60,6 +61,8 @@ class Parser(argparse.ArgumentParser):
 
 def run_command(command: Callable[[], object]) -> int:
     """Run a command and give its exit status, showing a user's error as one message."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every console has Greek
     try:
         command()
     except JaxrlError as error:

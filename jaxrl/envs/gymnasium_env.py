@@ -22,7 +22,9 @@ class GymnasiumSingle:
         try:
             self._env = _make(name, render)
             self.spec = self._spec(name)
-        except (gymnasium.error.Error, ImportError) as error:
+        except JaxrlError:
+            raise
+        except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
             raise JaxrlError(f"cannot make {name}: {error}") from error
 
     def start(self, game: int) -> Raw:

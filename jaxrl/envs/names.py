@@ -33,6 +33,7 @@ class Game(NamedTuple):
 
 def find_game(typed: str) -> Game:
     """Resolve `pong`, `ms_pacman`, `ALE/Pong-v5`, `CartPole-v1` or `module:Custom-v0`."""
+    typed = typed.removeprefix("ale_py:")
     foreign = {
         name.lower(): name
         for name, spec in gymnasium.registry.items()
@@ -45,7 +46,8 @@ def find_game(typed: str) -> Game:
     game = _own_games().get(re.sub(r"[-_ .']", "", parts["game"])) if parts else None
     if parts is None or game is None:
         names = [*(game.name for game in _own_games().values()), *foreign.values()]
-        raise unknown("game", typed, names)
+        # The ALE/ and the version are the same for every game, and would only mislead the match.
+        raise unknown("game", parts["game"] if parts and parts["ale"] else typed, names)
     if parts["version"] in ("0", "4"):
         game = game._replace(sticky=0.25 if parts["version"] == "0" else 0.0)
         if not parts["skip"]:

@@ -1,0 +1,31 @@
+"""The runs behind each table of docs/results.md. Seed 0 is for tuning; the others report."""
+
+from typing import NamedTuple
+
+
+class Experiment(NamedTuple):
+    """Arguments of `python -m jaxrl.train` by run name, and what to measure."""
+
+    runs: dict[str, str]
+    goal: float | None = None
+    evaluate: bool = False
+    minutes: float | None = None
+    draw: bool = True
+    separate_axes: bool = False
+
+
+_SEEDS = (1, 2, 3)
+_SCALES = {"squash": "rescale", "popart": "popart", "spectral": "spectral"}
+
+EXPERIMENTS = {
+    "pong": Experiment({f"seed{s}": f"--seed {s}" for s in _SEEDS}, goal=18, evaluate=True),
+    "catch-tuning": Experiment(
+        {
+            f"{name}-rate{rate}": f"catch-{name} --learning-rate {rate}"
+            for name in _SCALES
+            for rate in ("1e-4", "3e-4", "1e-3")
+        },
+        draw=False,
+    ),
+    "pong-balanced": Experiment({"seed1": "pong-balanced --seed 1"}, minutes=45),
+}

@@ -1,0 +1,136 @@
+"""Train the runs behind a table of docs/results.md, then print the table and draw its curves.
+
+    python -m benchmarks.learning pong
+
+Each run is `python -m jaxrl.train` in a process of its own. Its summary goes to
+benchmarks/results/EXPERIMENT/. To use more cores, start one command per core with --only.
+"""
+
+import argparse
+import json
+import re
+import shlex
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from benchmarks.common import RESULTS, write_result
+from benchmarks.experiments import EXPERIMENTS, Experiment
+from jaxrl.evaluate import evaluate
+from jaxrl.reports.statistics import trailing_mean
+from jaxrl.runtime.logs import read_log
+
+_WINDOW, _CURVE_POINTS = 20, 60
+
+
+def train(arguments: str, folder: Path, minutes: float | None) -> None:
+    """Run the command, and stop it with SIGTERM if it has a time limit."""
+    command = [sys.executable, "-m", "jaxrl.train", *shlex.split(arguments), "--out", folder]
+    with subprocess.Popen([*command, "--quiet"]) as process:
+        try:
+            if process.wait(None if minutes is None else 60 * minutes):
+                sys.exit(f"failed: {arguments}")
+        except subprocess.TimeoutExpired:
+            process.terminate()
+
+
+def summarize(folder: Path, experiment: Experiment) -> dict[str, Any]:
+    """Figures from games.csv. A score is the mean of the last 20 training games."""
+    games = read_log(folder / "games.csv")
+    last = max(games[-1], read_log(folder / "metrics.jsonl")[-1], key=lambda row: row["step"])
+    means = trailing_mean([game["score"] for game in games], _WINDOW)
+    full = range(min(_WINDOW, len(games)) - 1, len(games))
+    reached = None
+    if experiment.goal is not None:
+        reached = next((games[i] for i in full if means[i] >= experiment.goal), None)
+    points = np.unique(np.linspace(0, len(games) - 1, _CURVE_POINTS).round().astype(int))
+    return {
+        "steps": int(last["step"]),
+        "games": len(games),
+        "minutes": round(last["seconds"] / 60, 2),
+        "first_score": round(means[full[0]], 2),
+        "peak_score": round(means[full].max(), 2),
+        "last_score": round(means[-1], 2),
+        "best_game": max(game["score"] for game in games),
+        "steps_to_goal": reached and int(reached["step"]),
+        "minutes_to_goal": reached and round(reached["seconds"] / 60, 2),
+        "evaluation": round(evaluate(folder, 30).mean, 2) if experiment.evaluate else None,
+        "curve": [[int(games[i]["step"]), round(means[i], 2)] for i in points],
+    }
+
+
+def report(name: str, results: Path) -> None:
+    """Print the runs measured so far as a Markdown table, and draw them."""
+    experiment = EXPERIMENTS[name]
+    paths = {run: results / name / f"{run}.json" for run in experiment.runs}
+    rows = {run: json.loads(path.read_text()) for run, path in paths.items() if path.exists()}
+    if not rows:
+        sys.exit(f"{results / name} holds no results yet")
+    columns = [
+        key for key in next(iter(rows.values())) if key not in ("command", "curve", "machine")
+    ]
+    columns = [key for key in columns if any(row[key] is not None for row in rows.values())]
+    print(f"| run | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
+    for run, row in rows.items():
+        cells = ["-" if row[key] is None else f"{row[key]:,}" for key in columns]
+        print(f"| {run} | {' | '.join(cells)} |")
+    if experiment.goal is not None:
+        for key in ("steps_to_goal", "minutes_to_goal"):
+            median = statistics.median(row[key] or float("inf") for row in rows.values())
+            print(f"median {key} ({experiment.goal}): {median:,}")
+    if experiment.draw:
+        draw(name, rows, experiment.separate_axes).savefig(results / f"{name}.png", dpi=80)
+
+
+def draw(name: str, rows: dict[str, Any], separate_axes: bool) -> Figure:
+    """One line per run. Runs that differ only in their seed share a colour."""
+    groups = {run: re.sub(r"-?seed\d+", "", run) or run for run in rows}
+    order = list(dict.fromkeys(groups.values()))
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    panels = figure.subplots(1, len(order) if separate_axes else 1, squeeze=False)[0]
+    labelled = set()
+    for run, group in groups.items():
+        index = order.index(group)
+        axes = panels[index if separate_axes else 0]
+        label = None if group in labelled else group
+        axes.plot(*zip(*rows[run]["curve"], strict=True), color=f"C{index}", label=label)
+        labelled.add(group)
+    for axes in panels:
+        axes.set_xlabel("steps")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.grid(alpha=0.25)
+        axes.legend()
+    panels[0].set_ylabel(f"mean score of the last {_WINDOW} games")
+    figure.suptitle(name)
+    return figure
+
+
+def main() -> None:
+    """The command line."""
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("experiment", choices=EXPERIMENTS)
+    parser.add_argument("--only", default="", metavar="REGEX", help="train just these runs")
+    parser.add_argument("--report", action="store_true", help="train nothing")
+    parser.add_argument("--runs", type=Path, default=Path("runs/benchmarks"), help="run folders")
+    parser.add_argument("--results", type=Path, default=RESULTS, help="summaries and pictures")
+    options = parser.parse_args()
+    name, experiment = options.experiment, EXPERIMENTS[options.experiment]
+    for run, arguments in experiment.runs.items():
+        if not options.report and re.search(options.only, run):
+            folder = options.runs / name / run
+            train(arguments, folder, experiment.minutes)
+            summary = {"command": f"python -m jaxrl.train {arguments}"}
+            write_result(
+                options.results / name / f"{run}.json", summary | summarize(folder, experiment)
+            )
+    report(name, options.results)
+
+
+if __name__ == "__main__":
+    main()

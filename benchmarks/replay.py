@@ -1,0 +1,127 @@
+"""What a filled 84x84 replay costs: memory, time to sample, and memory while it is checkpointed.
+
+    python -m benchmarks.replay
+
+Needs about 9 GB of memory.
+"""
+
+import argparse
+import statistics
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+
+from benchmarks.common import RESULTS, write_result
+from jaxrl.envs.config import EnvConfig
+from jaxrl.envs.make import make_games
+from jaxrl.replay.config import ReplayConfig
+from jaxrl.replay.ring import Row
+from jaxrl.replay.sampler import Layout, Sampler
+from jaxrl.replay.uniform import Uniform
+from jaxrl.runtime.arrays import read_tree, write_tree
+
+_LANES = 16
+
+
+def resident() -> int:
+    """This process's memory in bytes."""
+    return psutil.Process().memory_info().rss
+
+
+def peak_during(work: Callable[[], Any]) -> tuple[Any, int, float]:
+    """The result of `work`, the most memory held while it ran, and its seconds."""
+    samples, done = [resident()], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.005):
+            samples.append(resident())
+
+    watcher, start = threading.Thread(target=watch), time.perf_counter()
+    watcher.start()
+    try:
+        return jax.block_until_ready(work()), max(samples), time.perf_counter() - start
+    finally:
+        done.set()
+        watcher.join()
+
+
+def played_rows() -> list[Row]:
+    """Real frames, so that a checkpoint compresses as it would in training."""
+    rng, rows = np.random.default_rng(0), []
+    with make_games(EnvConfig(game="MsPacman", emulator="ale"), list(range(_LANES))) as games:
+        step = games.reset()
+        for _ in range(200):
+            action = rng.integers(games.spec.num_actions, size=_LANES, dtype=np.int32)
+            rows.append(
+                Row(step.frame, step.perceived, step.terminal, step.first, ~step.first, action)
+            )
+            step = games.step(action)
+    return rows
+
+
+def fill(size: int, rows: list[Row]) -> tuple[Sampler, Any]:
+    """A replay that has wrapped, filled a step at a time as in training."""
+    sampler = Uniform(ReplayConfig(replay_size=size), _LANES, Layout(stack=4, n_step=1, horizon=1))
+    memory, add = jax.jit(sampler.init)(rows[0]), jax.jit(sampler.add, donate_argnums=0)
+    for t in range(sampler.slots + 100):
+        memory = add(memory, rows[t % len(rows)])
+    return sampler, jax.block_until_ready(memory)
+
+
+def sample_microseconds(replays: list[tuple[Sampler, Any]]) -> list[float]:
+    """The median time for a batch of 32. The replays take turns, so that drift hits all alike."""
+    samplers = [(jax.jit(sampler.sample), memory, []) for sampler, memory in replays]
+    for key in np.asarray(jax.random.split(jax.random.PRNGKey(0), 2000)):
+        for sample, memory, times in samplers:
+            start = time.perf_counter()
+            jax.block_until_ready(sample(memory, key, np.float32(0)))
+            times.append(time.perf_counter() - start)
+    return [1e6 * statistics.median(times) for _, _, times in samplers]
+
+
+def main() -> None:
+    """The command line."""
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--frames", type=int, default=1_000_000)
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    options = parser.parse_args()
+
+    rows = played_rows()
+    jax.block_until_ready(jax.numpy.zeros(1) + 1)
+    idle = resident()
+    large, filling, _ = peak_during(lambda: fill(options.frames, rows))
+    large_time, small_time = sample_microseconds([large, fill(options.frames // 10, rows)])
+    like = jax.eval_shape(large[0].init, rows[0])
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "replay"
+        held = [large[1]]
+        del large
+        _, saving, save_time = peak_during(lambda: write_tree(path, held.pop()))
+        _, loading, load_time = peak_during(lambda: read_tree(path, like))
+        disk = sum(file.stat().st_size for file in path.rglob("*"))
+    result = {
+        "frames": options.frames,
+        "peak_gb_filled": (filling - idle) / 1e9,
+        "peak_gb_saving": (saving - idle) / 1e9,
+        "peak_gb_loading": (loading - idle) / 1e9,
+        "sample_microseconds": large_time,
+        "sample_microseconds_at_a_tenth": small_time,
+        "sample_ratio": large_time / small_time,
+        "save_seconds": save_time,
+        "load_seconds": load_time,
+        "disk_gb": disk / 1e9,
+    }
+    result = {name: round(value, 2) for name, value in result.items()}
+    print("\n".join(f"{name:32}{value:,}" for name, value in result.items()))
+    write_result(options.results / "replay.json", result)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,275 @@
+import itertools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxrl import losses
+from jaxrl.agents.agent import Clock, Decision
+from jaxrl.agents.dqn import Dqn
+from jaxrl.agents.scales import SCALES
+from jaxrl.envs.make import make_games
+from jaxrl.envs.step import Spec
+from jaxrl.networks.layers import Mode
+from jaxrl.replay.sampler import Batch, Window
+from jaxrl.replay.samplers import SAMPLERS
+from jaxrl.runtime.config import Config
+from jaxrl.runtime.programs import Programs
+
+KEY, CLOCK = jax.random.PRNGKey(0), Clock(0, 0).as_floats()
+SPEC = Spec((5,), np.dtype(np.float32), 3)
+SMALL = {"mlp": 8, "dense": 8, "stack": 1, "num_envs": 1, "replay_size": 64, "batch_size": 16}
+
+
+def make(spec=SPEC, **settings):
+    agent = Dqn(Config.of(SMALL | settings), spec)
+    return agent, agent.init_learner(KEY)
+
+
+def random_batch(size=16, reward=1.0):
+    rng = np.random.default_rng(0)
+    stacks, next_stacks = rng.normal(size=(2, size, 1, 5)).astype(np.float32)
+    rewards = (rng.exponential(size=(size, 1)) * reward).astype(np.float32)
+    window = Window(rewards, np.zeros((size, 1), bool), np.ones((size, 1), bool))
+    actions = rng.integers(3, size=size)
+    return Batch(stacks, actions, window, next_stacks, np.ones(size), np.zeros(size, bool))
+
+
+def q_values(agent, weights, stacks, mode=Mode.EVALUATE):
+    return agent._td.scale.combine(agent._values(weights, stacks, mode, KEY))
+
+
+def shaken(learner):
+    """With online weights that differ from the target's, and no zeros."""
+    rng = np.random.default_rng(1)
+    params = jax.tree.map(lambda x: x + 0.2 * rng.normal(size=x.shape), learner.weights.params)
+    return learner._replace(weights=learner.weights._replace(params=params))
+
+
+def same(one, other):
+    return jax.tree.all(jax.tree.map(np.array_equal, one, other))
+
+
+def test_each_environment_tosses_its_own_coin():
+    agent, learner = make(Spec((5,), np.dtype(np.float32), 1000))
+    actor, step, shares = agent.init_actor(KEY, 64), SPEC.blank_step(64), []
+    for _ in range(20):
+        actor, decision = agent.exploit(learner.weights, actor, step, 0.5)
+        shares.append(np.mean(decision.action != decision.preferences.argmax(-1)))
+    assert 0.25 < min(shares) < max(shares) < 0.75
+
+
+@pytest.mark.parametrize("double", [False, True])
+def test_the_errors_are_those_of_the_public_q_learning(double):
+    agent, learner = make(scale="none", double=double, discount=0.9)
+    learner, batch = shaken(learner), random_batch()
+    target = q_values(agent, learner.target, batch.next_stacks)
+    online = q_values(agent, learner.weights, batch.next_stacks)
+    assert (target.argmax(-1) != online.argmax(-1)).any()
+    expected = losses.double_q_learning(
+        q_values(agent, learner.weights, batch.stacks),
+        batch.actions,
+        batch.window.rewards[:, 0],
+        np.full(16, 0.9),
+        target,
+        online if double else target,
+    )
+    assert_allclose(agent.update(learner, batch, KEY, CLOCK)[1].errors, abs(expected), atol=1e-5)
+
+
+@pytest.mark.parametrize(("dueling", "noisy"), list(itertools.product([False, True], repeat=2)))
+def test_popart_outputs_survive_its_update(dueling, noisy):
+    agent, learner = make(scale="popart", dueling=dueling, noisy=noisy, learning_rate=1e-30)
+    learner, stacks = shaken(learner), random_batch().stacks
+    before = [q_values(agent, learner.weights, stacks, m) for m in (Mode.EVALUATE, Mode.ACT)]
+    for reward in (30.0, 300.0):
+        learner = agent.update(learner, random_batch(reward=reward), KEY, CLOCK)[0]
+    after = [q_values(agent, learner.weights, stacks, m) for m in (Mode.EVALUATE, Mode.ACT)]
+    assert losses.popart_sigma(learner.weights.scale) > 100
+    assert_allclose(after, before, atol=1e-3)
+
+
+def test_popart_targets_use_the_statistics_of_the_last_target_copy():
+    agent, learner = make(scale="popart")
+    batch = random_batch(reward=100.0)
+    before = agent._returns(learner, batch, KEY, KEY)
+    learner = agent.update(learner, batch, KEY, CLOCK)[0]
+    assert_allclose(agent._returns(learner, batch, KEY, KEY), before)
+    assert learner.weights.scale.mean == pytest.approx(before.mean())
+    assert same(agent.refresh(learner).target, learner.weights)
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+def test_spectral_trunk_and_head_follow_their_own_losses(dueling):
+    agent, learner = make(scale="spectral", frequencies=4, dueling=dueling, head_dense=6)
+    learner, batch = shaken(learner), random_batch(reward=2.0)
+    after = agent.update(learner, batch, KEY, CLOCK)[0]
+    grads = jax.tree.map(lambda mu: mu / 0.1, after.optimizer.mu)  # Adam's first moment
+    # The target's head is still zero, so a return is the decomposed reward.
+    targets = losses.spectral_decompose(batch.window.rewards[:, 0], 4)
+    weights = 1 / np.maximum(targets.std(0), 0.0316) ** 2
+
+    def loss(params, weights):
+        outputs, _ = agent._network.run(params, {}, batch.stacks, Mode.LEARN, KEY)
+        return (
+            (0.5 * weights * (outputs[jnp.arange(16), batch.actions] - targets) ** 2).sum(1).mean()
+        )
+
+    weighted, plain = (jax.grad(loss)(learner.weights.params, w) for w in (weights, 1.0))
+    assert weights.max() > 100 * weights.min()
+    for name, found in grads.items():
+        expected = plain[name] if name.endswith("_output") else weighted[name]
+        jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=2e-3, atol=1e-4), found, expected)
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+def test_a_frequency_that_never_fires_stays_at_zero(noisy):
+    agent, learner = make(scale="spectral", noisy=noisy, dueling=True)
+    batch, update = random_batch(), jax.jit(agent.update)
+    for _ in range(3):
+        learner = agent.refresh(update(learner, batch, KEY, CLOCK)[0])
+    values = agent._values(learner.weights, batch.stacks, Mode.ACT, KEY)
+    assert values[..., 0].all()
+    assert not values[..., 4:].any()
+
+
+def test_batch_norm_learns_online_and_is_frozen_in_the_target():
+    agent, learner = make(norm="batch")
+    after = agent.update(learner, random_batch(), KEY, CLOCK)[0]
+    assert not same(after.weights.batch_stats, learner.weights.batch_stats)
+    assert same(after.target, learner.target)
+
+
+def remembered(agent, actions):
+    """Frames 0, 1, 2 (game over), 10 and 11."""
+    memory = agent.init_memory()
+    for frame, action in zip([0, 1, 2, 10, 11], actions, strict=True):
+        step = SPEC.blank_step(1)._replace(
+            frame=np.full((1, 5), frame, np.float32),
+            perceived=np.float32([frame in (2, 11)]),
+            first=np.array([frame in (0, 10)]),
+            terminal=np.array([frame == 2]),
+        )
+        memory = agent.observe(memory, step, Decision(jnp.array([action]), None))
+    return memory
+
+
+def test_the_action_at_a_games_last_frame_changes_no_loss_priority_or_statistic():
+    agent, learner = make(scale="popart", replay="prioritized")
+
+    def learned(actions):
+        after, memory, metrics, _ = jax.jit(agent.learn)(learner, remembered(agent, actions), CLOCK)
+        return after, memory.tree, metrics
+
+    assert same(learned([0, 0, 0, 0, 0]), learned([0, 0, 1, 0, 0]))
+    assert not same(learned([0, 0, 0, 0, 0]), learned([0, 1, 0, 0, 0]))
+
+
+@pytest.mark.parametrize(("games", "pattern"), [(0, [False] * 4), (500, [True, True, False, True])])
+def test_a_batch_repeats_while_its_loss_is_over_a_shrinking_threshold(games, pattern):
+    settings = {"repeat_loss_start": 100, "repeat_loss_final": 0, "repeat_loss_decay": 0.9}
+    agent, learner = make(max_repeats=3, learning_rate=1e-30, **settings)
+    memory, learn, seen = remembered(agent, [0] * 5), jax.jit(agent.learn), []
+    for _ in range(4):
+        learner, memory, metrics, again = learn(learner, memory, Clock(0, games).as_floats())
+        seen.append((bool(again), float(metrics["loss"])))
+    assert [again for again, _ in seen] == pattern
+    for (again, loss), (_, next_loss) in itertools.pairwise(seen):
+        assert (loss == next_loss) == again
+
+
+def test_a_rebuilt_stack_is_what_the_actor_saw_byte_for_byte():
+    settings = {"game": "Breakout", "emulator": "ale", "max_game_steps": 9, "frame_size": 20}
+    config = Config.of(SMALL | settings | {"stack": 4, "num_envs": 2, "convs": "2@4/4"})
+    with make_games(config.env, [1, 2]) as games:
+        agent = Dqn(config, games.spec)
+        learner, actor, memory = (
+            agent.init_learner(KEY),
+            agent.init_actor(KEY, 2),
+            agent.init_memory(),
+        )
+        explore, observe = jax.jit(agent.explore), jax.jit(agent.observe)
+        step, seen = games.reset(), set()
+        for _ in range(75):
+            actor, decision = explore(learner.weights, actor, step, CLOCK)
+            memory = observe(memory, step, decision)
+            seen |= {stack.tobytes() for stack in np.asarray(actor.stacks)}
+            step = games.step(decision.action)
+    for key in jax.random.split(KEY, 10):
+        batch = jax.device_get(agent._sampler.sample(memory, key, 0)[0])
+        assert {stack.tobytes() for stack in [*batch.stacks, *batch.next_stacks]} <= seen
+
+
+def test_stored_frames_do_not_alias_the_callers_array():
+    spec = Spec((512, 512), np.dtype(np.float32), 2)
+    agent = Dqn(Config.of(SMALL | {"replay_size": 4}), spec)
+    step = spec.blank_step(1)._replace(frame=np.ones((1, 512, 512), np.float32))
+    observe = jax.jit(agent.observe, donate_argnums=0)
+    memory = jax.block_until_ready(
+        observe(agent.init_memory(), step, Decision(np.int32([0]), None))
+    )
+    step.frame[:] = 7
+    assert (memory.rows.frame[0, 0] == 1).all()
+
+
+@pytest.mark.parametrize("replay", SAMPLERS)
+def test_compiled_programs_never_copy_the_replay_or_loop_over_a_convolution(replay):
+    settings = {"replay": replay, "point_ends_return": True, "n_step": 3, "batch_size": 4}
+    programs = Programs(Config.of(settings | {"convs": "4@8/4,4@4/2", "dense": 8}))
+    learner, memory = programs.learner_shape, programs.memory_shape
+    step = programs.spec.blank_step(16)
+    collect = programs.collect.lower(learner.weights, programs.actor_shape, memory, step, CLOCK)
+    learn = programs.learn.lower(learner, memory, CLOCK)
+    for program in (collect.compile(), learn.compile()):
+        analysis = program.memory_analysis()
+        assert analysis.alias_size_in_bytes > 7e9
+        assert analysis.temp_size_in_bytes < 20e6
+        assert not re.search(r"\[16,(62500|31250)[\d,]*\]\S* copy\(", program.as_text())
+
+    def nested(jaxpr, looping=False):
+        for equation in jaxpr.eqns:
+            if equation.primitive.name == "conv_general_dilated":
+                yield looping
+            inside = looping or equation.primitive.name in ("scan", "while", "cond")
+            for inner in jax.core.jaxprs_in_params(equation.params):
+                yield from nested(inner, inside)
+
+    assert set(nested(programs.learn.trace(learner, memory, CLOCK).jaxpr.jaxpr)) == {False}
+
+
+def test_the_replay_keeps_its_address():
+    programs = Programs(Config.of(SMALL | {"game": "Catch"}))
+    learner, actor = programs.init_learner(KEY), programs.init_actor(KEY, 1)
+    memory, step = programs.init_memory(), programs.spec.blank_step(1)
+    address = memory.rows.frame.unsafe_buffer_pointer()
+    for _ in range(3):
+        actor, memory, _ = programs.collect(learner.weights, actor, memory, step, CLOCK)
+        learner, memory, _, _ = programs.learn(learner, memory, CLOCK)
+    assert memory.rows.frame.unsafe_buffer_pointer() == address
+
+
+HEADS = {"plain": {}, "dueling": {"dueling": True}, "noisy": {"noisy": True}}
+HEADS["both"] = {"dueling": True, "noisy": True, "double": True}
+
+
+@pytest.mark.parametrize("replay", SAMPLERS)
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("scale", SCALES)
+def test_every_scale_head_and_sampler_learns_the_values_of_a_bandit(scale, head, replay):
+    payoffs = np.float32([-2, 5, 0.5])
+    settings = {"scale": scale, "replay": replay, "point_ends_return": True, "min_wins": 0}
+    settings |= {"num_envs": 3, "replay_size": 60, "frequencies": 4, "dense": 16, "init": "he"}
+    settings |= {"learning_rate": 0.02, "final_learning_rate": 0, "learning_rate_steps": 400}
+    agent, learner = make(**settings, **HEADS[head])
+    start = SPEC.blank_step(3)._replace(frame=np.ones((3, 5), np.float32))
+    end = start._replace(perceived=payoffs, first=~start.first, terminal=start.first)
+    memory, observe, learn = agent.init_memory(), jax.jit(agent.observe), jax.jit(agent.learn)
+    for step in (start, end) * 4:
+        memory = observe(memory, step, Decision(jnp.arange(3), None))
+    for steps in range(400):
+        learner, memory, _, _ = learn(learner, memory, Clock(steps, 0).as_floats())
+    expected = np.clip(payoffs, -1, 1) if scale == "clip" else payoffs
+    assert_allclose(q_values(agent, learner.weights, start.frame[:1, None])[0], expected, atol=0.25)

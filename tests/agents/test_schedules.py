@@ -1,0 +1,75 @@
+import jax.numpy as jnp
+import pytest
+
+from jaxrl.agents import schedules
+from jaxrl.agents.agent import Clock
+from jaxrl.agents.config import ExplorationConfig, OptimizerConfig, UpdateConfig
+from jaxrl.agents.optimizer import Optimizer
+
+
+def plans(config, envs, steps):
+    return [schedules.plan(config, Clock(t, 0), Clock(t + envs, 0)) for t in range(0, steps, envs)]
+
+
+@pytest.mark.parametrize("envs", [1, 4, 10, 20])
+def test_periods_do_not_depend_on_each_other_or_on_the_environments(envs):
+    made = plans(UpdateConfig(warmup=0, update_period=10, target_period=501), envs, 5020)
+    assert sum(plan.refresh for plan in made) == 10
+    assert sum(plan.updates for plan in made) == 502
+
+
+def test_nothing_is_learned_during_the_warm_up():
+    made = plans(UpdateConfig(warmup=12, update_period=4, updates=2), 4, 20)
+    assert [plan.updates for plan in made] == [0, 0, 2, 2, 2]
+
+
+def test_periods_in_games():
+    config = UpdateConfig(
+        warmup=0,
+        warmup_games=30,
+        period_unit="games",
+        update_period=1,
+        target_period=1,
+        updates=200,
+    )
+    assert schedules.plan(config, Clock(9, 28), Clock(9, 29)).updates == 0
+    assert schedules.plan(config, Clock(9, 30), Clock(9, 32)) == (400, False, True)
+    assert schedules.plan(config, Clock(9, 32), Clock(10, 32)) == (0, False, False)
+
+
+def test_counters_past_32_bits_keep_periods_and_final_values():
+    before, after = Clock(2_147_483_640, 0), Clock(2_147_483_704, 0)
+    assert schedules.plan(UpdateConfig(), before, after).updates == 16
+    assert schedules.epsilon(ExplorationConfig(), after.as_floats(), 0) == jnp.float32(0.01)
+
+
+@pytest.mark.parametrize(("games", "epsilon"), [(0, 1), (30, 1), (32, 0.25), (99, 0.05)])
+def test_exploration_can_shrink_with_each_game_after_the_warm_up(games, epsilon):
+    config = ExplorationConfig(epsilon_decay=0.5, epsilon_final=0.05)
+    assert schedules.epsilon(config, Clock(0, games).as_floats(), 30) == pytest.approx(epsilon)
+
+
+def first_step(grads, steps=0.0, **settings):
+    optimizer = Optimizer(OptimizerConfig(**{"learning_rate": 1} | settings))
+    params = jnp.zeros(len(grads))
+    return (-optimizer.step(params, optimizer.init(params), jnp.array(grads), steps)[0]).tolist()
+
+
+@pytest.mark.parametrize(("inside", "step"), [(True, 7.071), (False, 9.091)])
+def test_rmsprop_puts_epsilon_where_it_is_told(inside, step):
+    settings = {"optimizer": "rmsprop", "optimizer_eps": 0.01, "rmsprop_eps_inside": inside}
+    assert first_step([1.0], **settings) == pytest.approx([step], abs=1e-3)
+
+
+def test_gradients_are_clipped_by_value_or_norm():
+    # Adam's first step is g / (|g| + ε).
+    by_value = first_step([0.5, -4.0], optimizer_eps=1, clip_grad_value=1)
+    assert by_value == pytest.approx([1 / 3, -1 / 2], rel=1e-4)
+    by_norm = first_step([3.0, -4.0], optimizer_eps=1, clip_grad_norm=1)
+    assert by_norm == pytest.approx([0.6 / 1.6, -0.8 / 1.8], rel=1e-4)
+
+
+def test_the_learning_rate_follows_environment_steps():
+    settings = {"final_learning_rate": 0.2, "learning_rate_steps": 100}
+    assert first_step([1.0], 50.0, **settings) == pytest.approx([0.6], rel=1e-4)
+    assert first_step([1.0], 500.0, **settings) == pytest.approx([0.2], rel=1e-4)

@@ -1,0 +1,50 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+
+from jaxrl.envs.atari import envpool_installed
+from jaxrl.train import train
+from tests.helpers import TINY
+
+
+def pytest_configure(config):
+    # Most of the suite's time is compilation, and its workers and commands repeat each other's.
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        import jax
+
+        cache = tempfile.mkdtemp(prefix="jaxrl-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+        settings = {
+            "jax_compilation_cache_dir": cache,
+            "jax_persistent_cache_min_compile_time_secs": 0,
+        }
+        for name, value in settings.items():
+            os.environ[name.upper()] = str(value)
+            jax.config.update(name, value)
+
+
+@pytest.fixture(params=["envpool", "ale"])
+def emulator(request):
+    if request.param == "envpool" and not envpool_installed():
+        pytest.skip("EnvPool is not installed")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def catch_run(tmp_path_factory):
+    """A finished run on Catch, with checkpoints at steps 200 and 400. Do not write to it."""
+    return train(game="Catch", out=tmp_path_factory.mktemp("catch") / "run", **TINY).folder
+
+
+@pytest.fixture
+def run(catch_run, tmp_path):
+    """A copy of that run."""
+    return shutil.copytree(catch_run, tmp_path / "copy")
+
+
+@pytest.fixture(scope="session")
+def pong_run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("pong") / "run"
+    return train(out=out, max_game_steps=70, **TINY).folder

@@ -1,0 +1,120 @@
+import ale_py
+import numpy as np
+import pytest
+from PIL import Image
+
+from jaxrl import JaxrlError
+from jaxrl.envs import atari
+from jaxrl.envs.config import EnvConfig
+from jaxrl.envs.make import action_names, game_spec, make_games
+
+
+def frames(steps=60, seed=3, action=None, **settings):
+    with make_games(EnvConfig(**settings), [seed]) as games:
+        seen = [games.reset().frame[0]]
+        for t in range(steps):
+            chosen = t // 3 % games.spec.num_actions if action is None else action
+            seen.append(games.step(np.array([chosen])).frame[0])
+    return np.stack(seen)
+
+
+@pytest.mark.parametrize("skip", [2, 4])
+def test_frames_are_the_consoles_own_max_pooled_up_to_a_time_out(emulator, skip):
+    console = ale_py.ALEInterface()
+    console.setFloat("repeat_action_probability", 0.0)
+    console.loadROM(str(ale_py.roms.get_rom_path("pong")))
+    console.reset_game()
+    console.act(ale_py.Action.FIRE)
+    expected = []
+    for _ in range(50):
+        screens = []
+        for _ in range(skip):
+            console.act(ale_py.Action.RIGHT)
+            screens.append(console.getScreenRGB())
+        expected.append(np.maximum(*screens[-2:]))
+    settings = {"rgb": True, "frame_size": (210, 160), "noops": 0, "max_game_steps": 50}
+    seen = frames(50, action=2, emulator=emulator, frame_skip=skip, **settings)
+    np.testing.assert_array_equal(seen[1:], expected)
+
+
+def test_both_emulators_show_the_same_pixels():
+    pytest.importorskip("envpool")
+    settings = {"game": "Breakout", "noops": 0, "frame_size": 42, "crop": (30, 10, 8, 8)}
+    np.testing.assert_array_equal(*(frames(emulator=e, **settings) for e in ("envpool", "ale")))
+
+
+def test_a_crop_is_close_to_cropping_and_then_resizing(emulator):
+    common = {"game": "MsPacman", "emulator": emulator, "steps": 5}
+    screen = frames(frame_size=(210, 160), **common)[-1]
+    expected = Image.fromarray(screen[60:180, 20:]).resize((35, 30), Image.Resampling.BOX)
+    cropped = frames(frame_size=(30, 35), crop=(60, 30, 20, 0), **common)[-1]
+    assert np.corrcoef(cropped.ravel(), np.ravel(expected))[0, 1] > 0.9
+
+
+def test_no_op_starts_vary_with_the_seed_unless_they_are_off(emulator):
+    def starts(noops):
+        return {frames(20, seed, emulator=emulator, noops=noops).tobytes() for seed in range(4)}
+
+    assert len(starts(30)) > 1
+    assert len(starts(0)) == 1
+
+
+def test_sticky_actions_change_play_and_cannot_be_replayed(emulator):
+    common = {"emulator": emulator, "noops": 0}
+    assert not np.array_equal(frames(sticky=0.5, **common), frames(**common))
+    with make_games(EnvConfig(sticky=0.25, **common), [0]) as games:
+        games.reset()
+        assert not games.restore(games.snapshot())
+
+
+def test_fire_on_reset_launches_breakouts_ball(emulator):
+    def loses_a_life(fire):
+        config = EnvConfig(game="Breakout", emulator=emulator, fire_on_reset=fire)
+        with make_games(config, [0]) as games:
+            games.reset()
+            return any(games.step(np.array([3])).life_lost[0] for _ in range(150))
+
+    assert loses_a_life(True)
+    assert not loses_a_life(False)
+
+
+def test_rewards_are_not_clipped(emulator):
+    with make_games(EnvConfig(game="MsPacman", emulator=emulator), [0]) as games:
+        games.reset()
+        assert max(games.step(np.array([3])).reward[0] for _ in range(120)) == 10
+
+
+def test_108000_frames_are_27000_steps(emulator):
+    config = EnvConfig(game="Breakout", emulator=emulator, fire_on_reset=False, frame_size=8)
+    with make_games(config, [0]) as games:
+        games.reset()
+        while not games.finished:  # without FIRE the ball is never served
+            step = games.step(np.array([0]))
+    assert (step.timed_out[0], games.finished[0].length) == (True, 27_000)
+
+
+def test_without_max_pooling_ale_is_chosen_and_frames_are_no_brighter():
+    assert atari.choose_emulator(EnvConfig(max_pool=False)) == "ale"
+    assert atari.choose_emulator(EnvConfig(frame_skip=1)) == "ale"
+    common = {"emulator": "ale", "frame_size": (210, 160)}
+    pooled, plain = frames(**common), frames(max_pool=False, **common)
+    assert (plain <= pooled).all()
+    assert (plain < pooled).any()
+    with pytest.raises(JaxrlError, match="--emulator ale"):
+        atari.choose_emulator(EnvConfig(max_pool=False, emulator="envpool"))
+
+
+def test_without_envpool_ale_is_the_default_and_the_extra_is_named(monkeypatch):
+    monkeypatch.setattr(atari, "envpool_installed", lambda: False)
+    assert atari.choose_emulator(EnvConfig()) == "ale"
+    with pytest.raises(JaxrlError, match=r"\[envpool\]"):
+        atari.choose_emulator(EnvConfig(emulator="envpool"))
+
+
+def test_actions_by_set_name_or_index(emulator):
+    assert game_spec(EnvConfig()).num_actions == 6
+    assert game_spec(EnvConfig(actions="all")).num_actions == 18
+    assert action_names(EnvConfig(actions="0,2,left")) == ("NOOP", "RIGHT", "LEFT")
+    subset = frames(action=0, emulator=emulator, actions="LEFT,NOOP")
+    np.testing.assert_array_equal(subset, frames(action=3, emulator=emulator))
+    np.testing.assert_array_equal(subset, frames(action=4, emulator=emulator, actions="all"))

@@ -1,0 +1,71 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxrl.networks.config import NetworkConfig
+from jaxrl.networks.layers import Linear, Mode
+from jaxrl.networks.q_network import QNetwork
+
+KEY, OTHER = jax.random.split(jax.random.PRNGKey(0))
+PICTURES = np.random.default_rng(0).integers(256, size=(6, 2, 12, 12), dtype=np.uint8)
+
+
+def build(stacks=PICTURES, **settings):
+    config = NetworkConfig(**{"convs": "4@4/2", "dense": 8} | settings)
+    network = QNetwork(config, stacks.dtype == np.uint8, num_actions=3, components=2)
+    return network, *network.create(KEY, stacks)
+
+
+@pytest.mark.parametrize(("frame", "channels"), [((84, 84), 4), ((84, 84, 3), 12)])
+def test_the_nature_network_is_unpadded(frame, channels):
+    network = QNetwork(NetworkConfig(), True, 6)
+    params, _ = jax.eval_shape(network.create, KEY, jnp.zeros((1, 4, *frame), jnp.uint8))
+    assert params["torso"]["conv0"]["kernel"].shape == (8, 8, channels, 32)
+    assert params["torso"]["dense0"]["kernel"].shape == (3136, 512)
+
+
+def test_vectors_get_a_dense_torso():
+    _, params, _ = build(np.zeros((1, 4, 5), np.float32), mlp=(7,))
+    assert params["torso"]["mlp0"]["kernel"].shape == (20, 7)
+    assert "conv0" not in params["torso"]
+
+
+def test_dueling_advantages_have_zero_mean():
+    network, params, stats = build(dueling=True, head_dense=(5,))
+    params["value_output"] = {"kernel": jnp.zeros((5, 1, 2)), "bias": jnp.array([[3.0, -1.0]])}
+    q, _ = network.run(params, stats, PICTURES, Mode.EVALUATE, KEY)
+    assert_allclose(q.mean(1), np.tile([3, -1], (6, 1)), atol=1e-6)
+    assert q.std(1).min() > 0
+
+
+@pytest.mark.parametrize("settings", [{"norm": "batch"}, {"pixels": "foreground"}])
+def test_running_statistics_move_only_when_learning(settings):
+    network, params, stats = build(**settings)
+    for mode in Mode:
+        outputs, after = network.run(params, stats, PICTURES, mode, KEY)
+        alone, _ = network.run(params, stats, PICTURES[:2], mode, KEY)
+        moved = not jax.tree.all(jax.tree.map(np.array_equal, stats, after))
+        assert moved == (mode is Mode.LEARN)
+        assert np.allclose(outputs[:2], alone, atol=1e-5) == (mode is not Mode.LEARN)
+
+
+@pytest.mark.parametrize(
+    ("mode", "redrawn", "per_row"),
+    [(Mode.EVALUATE, False, False), (Mode.ACT, True, True), (Mode.LEARN, True, False)],
+)
+def test_noise_by_mode(mode, redrawn, per_row):
+    network, params, stats = build(noisy=True)
+    same = np.repeat(PICTURES[:1], 2, axis=0)
+    one, other = (network.run(params, stats, same, mode, key)[0] for key in (KEY, OTHER))
+    assert np.allclose(one, other) != redrawn
+    assert np.allclose(one[0], one[1]) != per_row
+
+
+def test_factorised_noise_has_the_variance_of_its_definition():
+    layer, x = Linear((1,), jax.nn.initializers.zeros, sigma=0.5), jnp.ones((100_000, 4))
+    y = layer.apply(layer.init(KEY, x[:1], Mode.ACT), x, Mode.ACT, rngs={"noise": OTHER})
+    # σ = σ₀ / sqrt(4), and E f(ε)² = E|ε| = sqrt(2/π).
+    m = np.sqrt(2 / np.pi)
+    assert y.var() == pytest.approx(0.25**2 * (4 * m + 1) * m, rel=0.03)

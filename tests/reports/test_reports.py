@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from jaxrl import JaxrlError
+from jaxrl.reports.curves import Curves, draw_curves
+from jaxrl.reports.statistics import confidence_interval, human_normalized, trailing_mean
+from jaxrl.reports.video import write_video
+
+
+def test_the_interval_is_students():
+    # s = 1, and t at 2 degrees of freedom is 4.3027.
+    assert confidence_interval([1, 2, 3]) == pytest.approx((-0.4841, 4.4841), abs=1e-4)
+    assert confidence_interval([21, 21]) == (21, 21)
+    assert confidence_interval([21]) is None
+
+
+def test_human_normalised_scores():
+    assert human_normalized("pong", -20.7) == 0
+    assert human_normalized("kung_fu_master", 22736.3) == 1
+    assert human_normalized("tetris", 5) is None
+
+
+def test_a_trailing_mean_starts_short():
+    assert trailing_mean([2, 4, 6, 0], 3).tolist() == [2, 3, 4, 10 / 3]
+    assert trailing_mean([], 3).tolist() == []
+
+
+def test_curves_hold_the_averages_and_only_the_logged_metrics():
+    games = [{"frames": 4 * i, "score": i} for i in range(200)]
+    metrics = [{"frames": 4}, {"frames": 8, "loss": 0.5, "entropy": 1.0}]
+    score, loss, entropy = draw_curves([Curves("a", games, metrics, [])], "frames").axes
+    assert [tuple(line.get_xydata()[-1]) for line in score.lines[:3]] == [
+        (796, 199),
+        (796, 184.5),
+        (796, 149.5),
+    ]
+    assert (loss.get_yscale(), loss.lines[0].get_xydata().tolist()) == ("log", [[8, 0.5]])
+    assert (entropy.get_title(), entropy.get_yscale()) == ("Entropy", "linear")
+
+
+def test_a_video_that_cannot_be_written_is_an_error(tmp_path):
+    with pytest.raises(JaxrlError, match="cannot write a video"):
+        write_video(tmp_path / "missing" / "a.mp4", iter(np.zeros((50, 99, 99, 3), np.uint8)), 15)

@@ -1,0 +1,40 @@
+import ast
+
+from tests.helpers import ROOT
+
+# Imports point down this list, and never sideways within a line.
+LAYERS = [
+    {"__main__"},
+    {"train", "evaluate", "watch", "plot"},
+    {"cli", "configure"},
+    {"presets"},
+    {"runtime"},
+    {"reports"},
+    {"agents"},
+    {"networks", "replay", "envs"},
+    {"losses", "settings", "__init__"},
+    {"errors"},
+]
+
+
+def imports():
+    """Each top-level part of the package, with each dotted name that it imports."""
+    for path in (ROOT / "jaxrl").rglob("*.py"):
+        part = path.relative_to(ROOT / "jaxrl").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((part, alias.name.split(".")) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((part, [*node.module.split("."), alias.name]) for alias in node.names)
+
+
+def test_imports_point_down():
+    depth = {name: index for index, layer in enumerate(LAYERS) for name in layer}
+    edges = {(part, name[1]) for part, name in imports() if name[0] == "jaxrl"}
+    assert ("agents", "losses") in edges
+    assert not [(a, b) for a, b in edges if a != b and depth[a] >= depth[b]]
+
+
+def test_flax_stays_in_networks_and_nothing_is_pickled():
+    assert {part for part, name in imports() if name[0] == "flax"} == {"networks"}
+    assert not [part for part, name in imports() if "pickle" in name[0]]

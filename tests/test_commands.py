@@ -1,0 +1,239 @@
+"""Input as people type it."""
+
+import codecs
+import dataclasses
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jaxrl import JaxrlError, evaluate, plot, train, watch
+from jaxrl.configure import configure
+from jaxrl.presets import PRESETS
+from jaxrl.runtime.config import SECTIONS, Config
+from jaxrl.runtime.config_file import format_settings, read_settings
+from jaxrl.settings import parse
+from tests.helpers import contents, python
+
+
+def configured(*argv):
+    settings = train._parser().read([str(word) for word in argv])
+    file = settings.pop("config", None)
+    return configure(settings.pop("preset", None), file and Path(file), settings)
+
+
+@pytest.mark.parametrize("text", ["1e6", "1_000_000", "1M", "1m", "1000k", "1000000.0", 1e6])
+def test_counts(text):
+    assert parse("steps", text, int) == 1_000_000
+
+
+def test_suffixes_are_exact():
+    assert [parse("steps", text, int) for text in ("250k", "1.1M", "8.2M")] == [
+        250_000,
+        1_100_000,
+        8_200_000,
+    ]
+
+
+@pytest.mark.parametrize(
+    "text", ["", "k", "1.5", "1,000", "nan", "snan", "inf", "1e999999999", True]
+)
+def test_what_is_no_count_is_refused(text):
+    with pytest.raises(JaxrlError, match="--steps must be"):
+        parse("steps", text, int)
+
+
+def test_the_default_preset_suits_the_game():
+    assert configured().run.preset == configured("--game", "ALE/Pong-v5").run.preset == "pong"
+    assert configured("--game", "breakout").run.preset == "dqn-fast"
+    assert configured("dqn", "--game", "breakout").run.preset == "dqn"
+
+
+def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
+    file = tmp_path / "c.toml"
+    file.write_text('preset = "dqn"\nsteps = "2M"\nbatch-size = 7\ndueling = true\nseed = 3\n')
+    config = configured("--config", file, "--steps", "5k", "--no-dueling", "--n_step=2")
+    assert (config.run.steps, config.network.dueling, config.td.n_step) == (5000, False, 2)
+    assert (config.memory.batch_size, config.run.seed) == (7, 3)
+    assert config.td.loss_weight == 2
+    assert configured("pong", "--config", file).env.actions == ("NOOP", "RIGHT", "LEFT")
+
+
+def test_a_gymnasium_id_brings_its_sticky_actions_and_says_what_differs(capsys):
+    assert configured("--game", "ALE/Pong-v5").env.sticky == 0.25
+    assert configured("--game", "ALE/Pong-v5", "--sticky", "0.1").env.sticky == 0.1
+    assert configured("pong-balanced", "--game", "PongNoFrameskip-v4").env.sticky == 0
+    assert capsys.readouterr().err == ""
+    assert configured("--game", "Pong-v0").env.game == "Pong"
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "2 to 4 frames" in line
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_written_config_is_complete_and_reads_back(preset, tmp_path):
+    config, file = configured(preset), tmp_path / "c.toml"
+    file.write_text(format_settings(config), encoding="utf-8")
+    assert read_settings(file).keys() == config.settings().keys()
+    assert configured("--config", file) == config
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda text: codecs.BOM_UTF8 + text.encode(),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    ],
+)
+def test_a_config_reads_the_same_however_it_was_saved(encode, tmp_path):
+    (tmp_path / "c.toml").write_bytes(encode('game = "Pong" # ε\nsteps = 1e6\n'))
+    assert read_settings(tmp_path / "c.toml") == {"game": "Pong", "steps": 1e6}
+
+
+def test_users_text_stays_text_in_a_config(tmp_path):
+    config = Config.of({"init_from": 'a"\nsteps = 1\\'})
+    (tmp_path / "c.toml").write_text(format_settings(config), encoding="utf-8")
+    assert Config.of(read_settings(tmp_path / "c.toml")) == config
+
+
+def test_no_two_settings_share_a_name():
+    names = [field.name for section in SECTIONS.values() for field in dataclasses.fields(section)]
+    assert len(names) == len(set(names))
+
+
+def test_the_catch_presets_differ_only_in_scale():
+    settings = [PRESETS[f"catch-{name}"].settings for name in ("squash", "popart", "spectral")]
+    assert [each["scale"] for each in settings] == ["rescale", "popart", "spectral"]
+    assert settings[0] | {"scale": 0} == settings[1] | {"scale": 0} == settings[2] | {"scale": 0}
+
+
+def assert_refused(command, argv, message, capsys):
+    assert command.main([str(word) for word in argv]) != 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        ("--game Pnog", "Did you mean 'Pong'"),
+        ("dqn-fats", "Did you mean 'dqn-fast'"),
+        ("Breakout", "--game Breakout"),
+        ("--stesp 5", "Did you mean '--steps'"),
+        ("--emulator envpol", "Did you mean 'envpool'"),
+        ("--steps", "expected one argument"),
+        ("--steps 0", "--steps must be at least 1"),
+        ("--seed -1", "--seed must be at least 0"),
+        ("--num-envs 0", "--num-envs must be at least 1"),
+        ("--noops -1", "--noops must be at least 0"),
+        ("--frame-skip 0", "--frame-skip must be at least 1"),
+        ("--sticky 1.5", "--sticky must be below 1"),
+        ("--learning-rate nan", "--learning-rate must be a finite number"),
+        ("--frame-size 400", "larger than"),
+        ("--frame-size 8", "too small for --convs"),
+        ("--crop 200,200,0,0", "--crop leaves"),
+        ("--crop 1,2", "four numbers"),
+        ("--actions 0,6", "no action 6"),
+        ("--actions=-1", "no action -1"),
+        ("--actions NOOP,LFET", "Did you mean 'LEFT'"),
+        ("--actions 0,NOOP", "NOOP twice"),
+        ("--convs 3x3", "such as 32@8/4"),
+        ("--replay-size 10", "--replay-size must be at least 288"),
+        ("dqn --replay-size 1000M", "the replay needs 7,067.00 GB"),
+        ("dqn --replay-size 1k --dense 65536,65536,65536,65536", "the network needs"),
+        ("--game Pendulum-v1", "needs discrete actions"),
+        ("--game no_such_module:Env-v0", "cannot make"),
+        ("--game a:b:c", "cannot make"),
+        ("--replay balanced", "needs --point-ends-return"),
+        ("--won-discount 1", "needs --replay balanced"),
+        ("--replay prioritized --max-repeats 2", "cannot be used with --replay prioritized"),
+        ("--scale spectral --bootstrap-limit 1", "cannot be used with --scale spectral"),
+        ("--split-signs", "need --scale spectral"),
+        ("--reward-min 1 --reward-max 0", "must be below"),
+        ("--config missing.toml", "cannot read missing.toml"),
+        ("--init-from missing", "missing is not a run folder"),
+        ("--resume missing", "drop --out"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_no_folder(argv, message, tmp_path, capsys):
+    assert_refused(train, ["--out", tmp_path / "run", *argv.split()], message, capsys)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"learnig_rate = 1", "Did you mean 'learning_rate'"),
+        (b"steps = 1M", 'steps = "1M"'),
+        (b"steps = [1]", "--steps must be a finite number"),
+        (b"dueling = 3", "true or false"),
+        (b"game = true", "must be text"),
+        (b"[env]\nsticky = 0", "remove the [env] header"),
+        (b"n-step = 1\nn_step = 2", "set twice"),
+        (b"\x80\x81", "not valid TOML"),
+        (b"a = " + b"[" * 100_000, "not valid TOML"),
+        (b"#" * 1_000_001, "over 1 MB"),
+    ],
+    ids=lambda value: str(value[:20]),
+)
+def test_a_bad_config_file_gets_one_message(text, message, tmp_path, capsys):
+    (tmp_path / "c.toml").write_bytes(text)
+    assert_refused(
+        train, ["--config", tmp_path / "c.toml", "--out", tmp_path / "r"], message, capsys
+    )
+
+
+def test_out_never_overwrites(run, tmp_path, capsys):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "config.toml").write_text("steps = 5")
+    before = contents(tmp_path)
+    for out, message in [
+        (run, "already holds a run"),
+        (run / "games.csv", "is a file"),
+        (run / "games.csv" / "below", "Not a directory"),
+        (tmp_path / "mine", "would overwrite"),
+    ]:
+        assert_refused(train, ["--game", "Catch", "--out", out], message, capsys)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("command", "argv", "message"),
+    [
+        (evaluate, "--games 0", "--games must be at least 1"),
+        (evaluate, "--weights bset", "Did you mean 'best'"),
+        (evaluate, "--sticky 2", "--sticky must be below 1"),
+        (watch, "--out a.avi", "unknown video format"),
+        (watch, "--out a.mp4 --format gif", "does not match"),
+        (plot, "--x step", "Did you mean 'steps'"),
+        (plot, "--out games.csv", ".png"),
+    ],
+)
+def test_the_other_commands_refuse_bad_input(command, argv, message, catch_run, tmp_path, capsys):
+    assert_refused(command, [catch_run, *argv.split()], message, capsys)
+    assert_refused(command, [tmp_path], "not a run folder", capsys)
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate", "watch", "plot"])
+def test_help_imports_nothing_heavy(command):
+    result = python("-X", "importtime", "-m", f"jaxrl.{command}", "--help")
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert result.returncode == 0
+    assert "jaxrl.cli" in imported
+    assert not imported & {"jax", "numpy", "gymnasium", "envpool", "matplotlib"}
+
+
+def test_the_jaxrl_command_offers_every_subcommand(catch_run):
+    def jaxrl(*arguments):
+        command = [Path(sys.executable).with_name("jaxrl"), *arguments]
+        # Help has Greek letters, which must not break a console that has none.
+        environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+        return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+    assert all(name in jaxrl().stdout for name in ("train", "evaluate", "watch", "plot"))
+    text = jaxrl("train", "--help").stdout
+    assert all(f"{name:16}{preset.summary}" in text for name, preset in PRESETS.items())
+    assert "mean score" in jaxrl("evaluate", catch_run, "--games", "2").stdout
+    assert "Did you mean 'train'" in jaxrl("trian").stderr
