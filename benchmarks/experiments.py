@@ -15,10 +15,23 @@ class Experiment(NamedTuple):
 
 
 _SEEDS = (1, 2, 3)
+_GAMES = ("KungFuMaster", "CrazyClimber", "Breakout")
 _SCALES = {"squash": "rescale", "popart": "popart", "spectral": "spectral"}
+_TO_15 = "--seed 1 --stop-at-score 15"
 
 EXPERIMENTS = {
-    "pong": Experiment({f"seed{s}": f"--seed {s}" for s in _SEEDS}, goal=18, evaluate=True),
+    "pong": Experiment({f"seed{s}": f"--seed {s} --stop-at-score 18" for s in _SEEDS}, goal=18),
+    "pong-default": Experiment({"seed0": "--seed 0"}, goal=18, evaluate=True, draw=False),
+    "pong-variants": Experiment(
+        {
+            **{name: f"--scale {scale} {_TO_15}" for name, scale in _SCALES.items()},
+            "balanced": f"--replay balanced {_TO_15}",
+        },
+        goal=15,
+    ),
+    "dqn-fast": Experiment(
+        {game: f"--game {game} --steps 200k --seed 1" for game in _GAMES}, separate_axes=True
+    ),
     "catch-tuning": Experiment(
         {
             f"{name}-rate{rate}": f"catch-{name} --learning-rate {rate}"
