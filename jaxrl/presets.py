@@ -45,13 +45,13 @@ _PONG = _FAST | {
     "importance_steps": 200_000,
     "update_period": 8,
     "target_period": 400,
-    "epsilon_final": 0.001,
+    "epsilon_final": 0.005,
     "epsilon_steps": 25_000,
     "n_step": 8,
-    "discount": 0.994,
+    "discount": 0.995,
     "learning_rate": 4e-4,
-    "final_learning_rate": 5e-5,
-    "learning_rate_steps": 350_000,
+    "final_learning_rate": 1e-4,
+    "learning_rate_steps": 400_000,
 }
 
 _STANDARD = {

@@ -23,8 +23,8 @@ def write_tree(path: Path, tree: Any) -> None:
             small[name] = np.asarray(array)
         for index, (axis, start, size) in enumerate(slabs):
             slab = np.asarray(_cut(array, start, size, axis))
-            _checkpointer().save(path.absolute() / f"{name}-{index}", {"slab": slab})
-    _checkpointer().save(path.absolute() / "arrays", small)
+            _save(path / f"{name}-{index}", {"slab": slab})
+    _save(path / "arrays", small)
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -86,6 +86,12 @@ def _cut(array: jax.Array, start: int, size: int, axis: int) -> jax.Array:
 @functools.partial(jax.jit, static_argnums=3, donate_argnums=0)
 def _paste(array: jax.Array, slab: jax.Array, start: int, axis: int) -> jax.Array:
     return jax.lax.dynamic_update_slice_in_dim(array, slab, start, axis)
+
+
+def _save(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    _checkpointer().save(path.absolute(), arrays)
+    # Orbax needs this marker, but fills it with a path that has no place in a shared folder.
+    (path / "commit_success.txt").write_text("")
 
 
 def _restore(path: Path) -> dict[str, np.ndarray]:

@@ -18,7 +18,16 @@ from jaxrl.presets import PRESETS
 from jaxrl.runtime import launch
 from jaxrl.runtime.tally import Tally
 from jaxrl.train import resume, train
-from tests.helpers import TINY, assert_same_run, flags, games_of, lines_of, timeless, weights_of
+from tests.helpers import (
+    TINY,
+    assert_same_run,
+    contents,
+    flags,
+    games_of,
+    lines_of,
+    timeless,
+    weights_of,
+)
 
 CATCH = {"steps": 20_000, "warmup": 500, "epsilon_steps": 5000, "stack": 1, "target_period": 400}
 
@@ -63,6 +72,7 @@ def test_the_folder_holds_what_the_manual_says(pong_run):
     assert 0 < metrics[1]["seconds"] <= games[0]["seconds"] <= metrics[2]["seconds"]
     assert {"loss", "td_error", "best_q", "epsilon", "score"} <= metrics[-1].keys()
     assert (pong_run / "progress.png").read_bytes().startswith(b"\x89PNG")
+    assert not any(str(pong_run).encode() in data for data in contents(pong_run).values())
     assert weights_of(pong_run)["params.action_output.bias"].shape == (3, 1)
 
 
