@@ -32,6 +32,9 @@ EXPERIMENTS = {
     "dqn-fast": Experiment(
         {game: f"--game {game} --steps 200k --seed 1" for game in _GAMES}, separate_axes=True
     ),
+    "catch": Experiment(
+        {f"{name}-seed{s}": f"catch-{name} --seed {s}" for name in _SCALES for s in _SEEDS}
+    ),
     "catch-tuning": Experiment(
         {
             f"{name}-rate{rate}": f"catch-{name} --learning-rate {rate}"

@@ -70,7 +70,7 @@ def main() -> None:
     """The command line."""
     parser = argparse.ArgumentParser(description=__doc__.split("\n\n")[0])
     parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--steps", type=int, default=120_000)
+    parser.add_argument("--steps", type=int, default=60_000)
     parser.add_argument("--results", type=Path, default=RESULTS)
     options = parser.parse_args()
 

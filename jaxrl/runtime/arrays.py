@@ -1,9 +1,14 @@
 """Pytrees of arrays on disk, through Orbax, without a second copy of a huge one in memory."""
 
+import contextlib
 import functools
+import logging
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import absl.logging
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -89,9 +94,32 @@ def _paste(array: jax.Array, slab: jax.Array, start: int, axis: int) -> jax.Arra
 
 
 def _save(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    _checkpointer().save(path.absolute(), arrays)
+    with _quiet_failure():
+        _checkpointer().save(path.absolute(), arrays)
     # Orbax needs this marker, but fills it with a path that has no place in a shared folder.
     (path / "commit_success.txt").write_text("")
+
+
+@contextlib.contextmanager
+def _quiet_failure() -> Iterator[None]:
+    """After one write fails, Orbax's and TensorStore's threads print a traceback for each other.
+
+    They do so at any later time, so these filters stay in place unless the block succeeds.
+    """
+    report, logger = sys.unraisablehook, absl.logging.get_absl_logger()
+
+    def report_others(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    def from_elsewhere(record: logging.LogRecord) -> bool:
+        return "orbax" not in Path(record.pathname).parts
+
+    sys.unraisablehook = report_others
+    logger.addFilter(from_elsewhere)
+    yield
+    logger.removeFilter(from_elsewhere)
+    sys.unraisablehook = report
 
 
 def _restore(path: Path) -> dict[str, np.ndarray]:
