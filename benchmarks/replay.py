@@ -53,7 +53,7 @@ def peak_during(work: Callable[[], Any]) -> tuple[Any, int, float]:
 
 
 def played_rows() -> list[Row]:
-    """Real frames, so that a checkpoint compresses as it would in training."""
+    """200 steps of real frames. They repeat, so a checkpoint compresses better than in training."""
     rng, rows = np.random.default_rng(0), []
     with make_games(EnvConfig(game="MsPacman", emulator="ale"), list(range(_LANES))) as games:
         step = games.reset()
@@ -105,7 +105,6 @@ def main() -> None:
         del large
         _, saving, save_time = peak_during(lambda: write_tree(path, held.pop()))
         _, loading, load_time = peak_during(lambda: read_tree(path, like))
-        disk = sum(file.stat().st_size for file in path.rglob("*"))
     result = {
         "frames": options.frames,
         "peak_gb_filled": (filling - idle) / 1e9,
@@ -116,7 +115,6 @@ def main() -> None:
         "sample_ratio": large_time / small_time,
         "save_seconds": save_time,
         "load_seconds": load_time,
-        "disk_gb": disk / 1e9,
     }
     result = {name: round(value, 2) for name, value in result.items()}
     print("\n".join(f"{name:32}{value:,}" for name, value in result.items()))

@@ -27,6 +27,8 @@ class Parser(argparse.ArgumentParser):
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
+        # Before Python 3.13, argparse takes -1e3 and -9k for flags.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def error(self, message: str) -> NoReturn:
         raise JaxrlError(f"{message} (see --help)")

@@ -22,27 +22,29 @@ def configure(preset: str | None, file: Path | None, flags: dict[str, Any]) -> C
         base = RunFolder(Path(source)).read_config().settings() | {"emulator": "auto"}
     else:
         default = "pong" if chosen.get("game", "Pong") == "Pong" else "dqn-fast"
-        chosen["preset"] = name = _preset_name(parse("preset", chosen.get("preset", default), str))
+        chosen["preset"] = name = chosen.get("preset", default)
         base = PRESETS[name].settings
-    return pin_emulator(Config.of(base | chosen))
+    return _pin_emulator(Config.of(base | chosen))
 
 
 def overrides(file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
     """The file's settings under the flags'. A Gymnasium id sets `sticky` at its own level."""
-    merged: dict[str, Any] = {}
-    note = ""
-    for layer in (read_settings(file) if file else {}, flags):
-        if "game" in layer:
-            game = find_game(parse("game", layer["game"], str))
-            brought = {} if game.sticky is None else {"sticky": game.sticky}
-            layer, note = brought | layer | {"game": game.name}, game.note
-        merged |= layer
-    if note:
-        warn(note)
+    layers = [read_settings(file) if file else {}, dict(flags)]
+    if named := [layer for layer in layers if "game" in layer]:
+        layer = named[-1]  # a game that is overridden brings nothing
+        game = find_game(parse("game", layer["game"], str))
+        layer["game"] = game.name
+        if game.sticky is not None:
+            layer.setdefault("sticky", game.sticky)
+        if game.note:
+            warn(game.note)
+    merged = layers[0] | layers[1]
+    if "preset" in merged:
+        merged["preset"] = _preset_name(parse("preset", merged["preset"], str))
     return merged
 
 
-def pin_emulator(config: Config) -> Config:
+def _pin_emulator(config: Config) -> Config:
     """Replace "auto" by the emulator that it means here, so that a resume uses the same one."""
     if find_game(config.env.game).kind != "atari":
         return config

@@ -33,7 +33,7 @@ def plot(
     runs = [RunFolder(Path(folder)) for folder in folders]
     for run in runs:
         run.read_config()
-    path = Path(out or (runs[0].plot if len(runs) == 1 else "comparison.png"))
+    path = Path(out or (runs[0].plot if len(runs) == 1 else "comparison.png")).expanduser()
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise JaxrlError(f"--out must be a .png, .svg or .pdf file, not {path}")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -75,11 +75,14 @@ def _train(
 def _resume(
     started: float, path: PathLike, file: PathLike | None, quiet: bool, settings: dict[str, Any]
 ) -> Result:
-    from jaxrl.configure import overrides, pin_emulator
+    from jaxrl.configure import overrides
     from jaxrl.runtime.folder import RunFolder
 
     folder = RunFolder(Path(path))
-    config = pin_emulator(folder.read_config().replace(**overrides(_path(file), settings)))
+    changes = overrides(_path(file), settings)
+    if changes.get("emulator") == "auto":
+        del changes["emulator"]  # the run has already chosen
+    config = folder.read_config().replace(**changes)
 
     from jaxrl.runtime.launch import resume_run
 

@@ -44,7 +44,7 @@ def watch(
         The rest are as for `jaxrl.evaluate.evaluate`.
     """
     games, seed = count("games", games, most=1000), count("seed", seed, least=0)
-    target = Path(folder) / "videos" if out is None else Path(out)
+    target = (Path(folder) / "videos" if out is None else Path(out)).expanduser()
     is_file = bool(target.suffix) and not target.is_dir()
     kind = (target.suffix[1:] if is_file else format or "mp4").lower()
     if kind not in _FORMATS:

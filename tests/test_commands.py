@@ -71,6 +71,22 @@ def test_a_gymnasium_id_brings_its_sticky_actions_and_says_what_differs(capsys):
     assert "2 to 4 frames" in line
 
 
+def test_an_overridden_id_brings_nothing(tmp_path):
+    (tmp_path / "c.toml").write_text('game = "ALE/Pong-v5"')
+    assert configured("--config", tmp_path / "c.toml").env.sticky == 0.25
+    assert configured("--config", tmp_path / "c.toml", "--game", "Breakout").env.sticky == 0
+
+
+def test_negative_numbers_take_the_same_notation():
+    config = configured("--reward-min", "-1e3", "--stop-at-score", "-9k")
+    assert (config.values.reward_min, config.run.stop_at_score) == (-1000, -9000)
+
+
+def test_a_tilde_is_the_home_folder(run, monkeypatch):
+    monkeypatch.setenv("HOME", str(run.parent))
+    assert plot.plot(f"~/{run.name}", out="~/a.png") == run.parent / "a.png"
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_written_config_is_complete_and_reads_back(preset, tmp_path):
     config, file = configured(preset), tmp_path / "c.toml"

@@ -21,7 +21,10 @@ class ReplayConfig(Section):
         10_000_000, "prioritized: steps over which β rises to 1; 0 keeps it fixed", least=0
     )
     min_wins: int = setting(
-        1000, "balanced: batches hold only losses until more winning steps are stored", least=0
+        1000,
+        "balanced: batches hold only losses until more winning steps are stored",
+        least=0,
+        most=2e9,
     )
     longest_rally: int = setting(
         1000, "balanced: of a longer rally only this many last steps are kept", least=1, most=10**6

@@ -60,7 +60,8 @@ class Prioritized(Sampler):
         uniforms = jax.random.uniform(key, (len(memory.tree), config.batch_size))
         index = sum_tree.find(memory.tree, uniforms)
         lane, slot = jnp.divmod(index, self.slots)
-        risen = jnp.minimum(steps / config.importance_steps, 1) if config.importance_steps else 0
+        length = float(config.importance_steps)
+        risen = jnp.minimum(steps / length, 1) if length else 0
         beta = config.importance_exponent + (1 - config.importance_exponent) * risen
         weights = importance_weights(sum_tree.get(memory.tree, index), beta)
         batch = self._gather(memory.ring, lane, slot)._replace(weights=weights)

@@ -69,7 +69,8 @@ def _along(rows: Rows, x: str) -> list[float]:
 
 def _draw_scores(axes: Axes, run: Curves, x: str, color: str) -> None:
     along, scores = _along(run.games, x), [row["score"] for row in run.games]
-    axes.plot(along, scores, ".", color=color, ms=3, alpha=0.2, mew=0, rasterized=True)
+    alpha = 0.5 if len(scores) < 500 else 0.15
+    axes.plot(along, scores, ".", color=color, ms=6, alpha=alpha, mew=0, rasterized=True)
     axes.plot(along, trailing_mean(scores, 30), color=color, lw=1.8)
     axes.plot(along, trailing_mean(scores, 100), color=color, lw=1.2, ls="--")
     means = [row["mean"] for row in run.evaluations]

@@ -24,7 +24,7 @@ class RunFolder:
     """The paths in a run folder. Nothing in it records where it is, so it can be moved."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path = path.expanduser()
         self.manifest = path / "run.json"
         self.config = path / "config.toml"
         self.games = path / "games.csv"

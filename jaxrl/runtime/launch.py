@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from jaxrl.envs.atari import envpool_installed
 from jaxrl.envs.make import describe_protocol
 from jaxrl.errors import JaxrlError
 from jaxrl.runtime.capacity import check_fits, format_bytes, tree_bytes
@@ -49,6 +50,7 @@ def resume_run(folder: RunFolder, config: Config, quiet: bool, started: float) -
     with folder.lock():
         saved = folder.read_config()
         _check_changes(saved, config)
+        _check_emulator(config)
         programs = _prepare(config)
         checkpoints = Snapshots(folder.checkpoints)
         path = checkpoints.newest(warn)
@@ -70,6 +72,8 @@ def resume_run(folder: RunFolder, config: Config, quiet: bool, started: float) -
         else:
             display.say(f"Resuming from step {reached:,}; replaying the games in progress.")
             state = read_checkpoint(path, programs, warn)
+        if state.tally.reached(config.run.stop_at_score):
+            warn("The run has already reached its score: add --stop-at-score none to go on.")
         if config != saved:
             folder.write_config(config)
         return _train(programs, state, folder, checkpoints, display, started)
@@ -100,6 +104,14 @@ def _check_changes(saved: Config, config: Config) -> None:
                 f"a resume cannot change {flag(name)} from {before[name]} to {value}: "
                 "start a new run, with --init-from to keep the weights"
             )
+
+
+def _check_emulator(config: Config) -> None:
+    if config.env.emulator == "envpool" and not envpool_installed():
+        raise JaxrlError(
+            'this run uses EnvPool: pip install ".[envpool]" in the jaxrl clone, or start a new '
+            "run with --init-from"
+        )
 
 
 def _train(

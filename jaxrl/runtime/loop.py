@@ -148,7 +148,7 @@ class Loop:
         scheduled = jax.device_get(self._programs.schedules(tally.clock.as_floats()))
         self._write("metrics", tally.report() | {k: v.item() for k, v in scheduled.items()})
         if not self._config.run.eval_every and tally.games >= RECENT_GAMES:
-            self._state.keep_as_best(tally.score or 0.0)
+            self._state.keep_as_best(tally.score or 0.0, by="training")
 
     def _evaluate(self) -> None:
         steps = self._tally.steps
@@ -156,7 +156,7 @@ class Loop:
             played = self._player().play(self._config.run.eval_games, seed=steps)
         result = summarize(self._config.env.game, played)
         self._write("evaluations", {"mean": result.mean, "scores": result.scores})
-        self._state.keep_as_best(result.mean)
+        self._state.keep_as_best(result.mean, by="evaluation")
         self._display.say(f"Evaluation at step {steps:,}: {result}")
 
     def _record(self) -> None:

@@ -1,6 +1,8 @@
 """A folder of numbered snapshots, each written whole or not at all, and checked when read."""
 
+import errno
 import json
+import os
 import re
 import shutil
 import zlib
@@ -97,5 +99,6 @@ def _fault(snapshot: Path) -> str | None:
 def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
-    system = re.search(r"OS error \d+: \w* ?([^\]]+)", str(error))
-    return system[1] if system else str(error).splitlines()[0][:200]
+    # TensorStore buries the system's reason in a long message.
+    reasons = map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EIO))
+    return next((text for text in reasons if text in str(error)), str(error).partition("\n")[0])

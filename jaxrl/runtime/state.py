@@ -35,11 +35,12 @@ class State:
     games: Games
     tally: Tally
 
-    def keep_as_best(self, score: float) -> None:
-        """Keep the present weights if `score` is the highest so far."""
-        if self.tally.best_score is None or score > self.tally.best_score:
+    def keep_as_best(self, score: float, by: str) -> None:
+        """Keep the present weights if `score` is the highest so far, or of a new kind."""
+        tally = self.tally
+        if tally.best_score is None or by != tally.best_by or score > tally.best_score:
             self.best = _copy(self.learner.weights)
-            self.tally.best_score, self.tally.best_step = score, self.tally.steps
+            tally.best_score, tally.best_step, tally.best_by = score, tally.steps, by
 
 
 def fresh_state(programs: Programs, weights: Any = None) -> State:

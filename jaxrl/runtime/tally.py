@@ -27,6 +27,8 @@ class Tally:
     summed: int = 0
     best_score: float | None = None
     best_step: int | None = None
+    best_by: str | None = None
+    """The kind of score that `best_score` is: "training" or "evaluation"."""
     done: dict[str, int] = field(default_factory=dict)
     """The step at which each periodic job last ran."""
     lines: dict[str, int] = field(default_factory=dict)

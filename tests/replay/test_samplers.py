@@ -162,6 +162,11 @@ def test_draws_follow_priorities_and_weights_undo_them(steps, weight):
     assert_allclose(batch.weights, np.where(batch.stacks[:, 0], weight, 1), rtol=1e-5)
 
 
+def test_a_schedule_may_be_longer_than_32_bits():
+    batch = drawn(*filled("prioritized", counting(0, 2), 8, importance_steps="10B"))
+    assert (batch.weights == 1).all()
+
+
 def rallies(*outcomes, length=3):
     """Frames count up from 0, and every `length`-th is a point."""
     rows = [row(0, first=True)]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from jaxrl import JaxrlError
-from jaxrl.evaluate import evaluate
+from jaxrl.evaluate import Evaluation, evaluate
 from jaxrl.runtime import arrays
 from jaxrl.runtime.arrays import read_arrays
 from jaxrl.runtime.evaluation import Player
@@ -205,6 +205,20 @@ def test_a_large_array_goes_to_disk_and_back_in_slabs(tmp_path, monkeypatch):
     np.testing.assert_equal(
         jax.device_get(arrays.read_tree(tmp_path / "tree", tree)), jax.device_get(tree)
     )
+
+
+def test_a_resume_may_repeat_the_command_and_says_why_it_does_nothing(run, capsys):
+    assert resume(run, preset="DQN_fast", emulator="auto", steps=800, stop_at_score=-1).steps == 400
+    assert "--stop-at-score none" in capsys.readouterr().err
+
+
+def test_evaluations_do_not_compete_with_training_scores_for_best(run, monkeypatch):
+    monkeypatch.setattr(
+        "jaxrl.runtime.loop.summarize", lambda *_: Evaluation(-9, None, None, [], [])
+    )
+    resume(run, steps=600, eval_every=600)
+    about = json.loads((newest(run / "weights") / "about.json").read_text())
+    assert about["best"] == {"step": 600, "score": -9}
 
 
 def spoil_every_checkpoint(run):
