@@ -7,16 +7,20 @@ benchmarks/results/EXPERIMENT/. To use more cores, start one command per core wi
 """
 
 import argparse
+import contextlib
 import json
+import os
 import re
 import shlex
+import signal
 import statistics
-import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -27,17 +31,31 @@ from jaxrl.reports.statistics import trailing_mean
 from jaxrl.runtime.logs import read_log
 
 _WINDOW, _CURVE_POINTS = 20, 60
+_NOT_IN_TABLES = ("command", "curve", "memory_gb", "machine")
 
 
-def train(arguments: str, folder: Path, minutes: float | None) -> None:
-    """Run the command, and stop it with SIGTERM if it has a time limit."""
+def train(arguments: str, folder: Path, minutes: float | None) -> dict[str, Any]:
+    """Run the command, and stop it with SIGTERM if it has a time limit. Returns what it used."""
     command = [sys.executable, "-m", "jaxrl.train", *shlex.split(arguments), "--out", folder]
-    with subprocess.Popen([*command, "--quiet"]) as process:
-        try:
-            if process.wait(None if minutes is None else 60 * minutes):
-                sys.exit(f"failed: {arguments}")
-        except subprocess.TimeoutExpired:
-            process.terminate()
+    started, before, memory = time.monotonic(), os.times(), []
+    with psutil.Popen([*command, "--quiet"]) as process:
+        while process.poll() is None:
+            if minutes is not None and time.monotonic() - started > 60 * minutes:
+                process.terminate()
+                break
+            with contextlib.suppress(psutil.Error):
+                memory.append(process.memory_info().rss)
+            time.sleep(0.5)
+    if process.returncode not in (0, 128 + signal.SIGTERM):
+        sys.exit(f"failed: {arguments}")
+    after = os.times()
+    used = after.children_user + after.children_system
+    used -= before.children_user + before.children_system
+    tenths = [part for part in np.array_split(memory, 10) if len(part)]
+    return {
+        "cpu_minutes": round(used / 60, 2),
+        "memory_gb": [round(float(np.median(part)) / 1e9, 3) for part in tenths],
+    }
 
 
 def summarize(folder: Path, experiment: Experiment) -> dict[str, Any]:
@@ -72,13 +90,11 @@ def report(name: str, results: Path) -> None:
     rows = {run: json.loads(path.read_text()) for run, path in paths.items() if path.exists()}
     if not rows:
         sys.exit(f"{results / name} holds no results yet")
-    columns = [
-        key for key in next(iter(rows.values())) if key not in ("command", "curve", "machine")
-    ]
-    columns = [key for key in columns if any(row[key] is not None for row in rows.values())]
+    columns = [key for key in next(iter(rows.values())) if key not in _NOT_IN_TABLES]
+    columns = [key for key in columns if any(row.get(key) is not None for row in rows.values())]
     print(f"| run | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
     for run, row in rows.items():
-        cells = ["-" if row[key] is None else f"{row[key]:,}" for key in columns]
+        cells = ["-" if row.get(key) is None else f"{row[key]:,}" for key in columns]
         print(f"| {run} | {' | '.join(cells)} |")
     if experiment.goal is not None:
         for key in ("steps_to_goal", "minutes_to_goal"):
@@ -124,11 +140,10 @@ def main() -> None:
     for run, arguments in experiment.runs.items():
         if not options.report and re.search(options.only, run):
             folder = options.runs / name / run
-            train(arguments, folder, experiment.minutes)
+            used = train(arguments, folder, experiment.minutes)
             summary = {"command": f"python -m jaxrl.train {arguments}"}
-            write_result(
-                options.results / name / f"{run}.json", summary | summarize(folder, experiment)
-            )
+            summary |= summarize(folder, experiment) | used
+            write_result(options.results / name / f"{run}.json", summary)
     report(name, options.results)
 
 

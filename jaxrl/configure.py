@@ -11,20 +11,30 @@ from jaxrl.runtime.config import Config
 from jaxrl.runtime.config_file import read_settings
 from jaxrl.runtime.display import warn
 from jaxrl.runtime.folder import RunFolder
-from jaxrl.settings import parse
+from jaxrl.settings import flag, parse
+
+# What a run does not inherit from the one that gives its first weights.
+_MACHINE = {"emulator": "auto", "device": "auto", "devices": 1}
 
 
-def configure(preset: str | None, file: Path | None, flags: dict[str, Any]) -> Config:
+def configure(
+    preset: str | None, file: Path | None, flags: dict[str, Any], hosts: int = 1
+) -> Config:
     """A new run's config. With no preset, the base is the `init_from` run's or suits the game."""
     chosen = overrides(file, flags if preset is None else flags | {"preset": preset})
     source = parse("init_from", chosen.get("init_from"), str | None)
     if source is not None and "preset" not in chosen:
-        base = RunFolder(Path(source)).read_config().settings() | {"emulator": "auto"}
+        base = RunFolder(Path(source)).read_config().settings() | _MACHINE
     else:
         default = "pong" if chosen.get("game", "Pong") == "Pong" else "dqn-fast"
         chosen["preset"] = name = chosen.get("preset", default)
         base = PRESETS[name].settings
-    return _pin_emulator(Config.of(base | chosen))
+    config = Config.of(base | {"devices": hosts} | chosen)
+    usual = Config.of(base).settings()
+    changed = [name for name, value in config.settings().items() if value != usual[name]]
+    if idle := [flag(name) for name in changed if not config.uses(name)]:
+        warn(f"The {config.driver.agent} agent makes no use of {', '.join(idle)}.")
+    return _pin_emulator(config)
 
 
 def overrides(file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:

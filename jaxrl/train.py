@@ -10,6 +10,7 @@ from typing import Any
 from jaxrl.cli import Parser, run_command
 from jaxrl.errors import JaxrlError
 from jaxrl.presets import PRESETS
+from jaxrl.runtime.cluster import take_cluster
 from jaxrl.runtime.config import Config
 from jaxrl.runtime.results import Result
 
@@ -34,6 +35,7 @@ def train(
         config: a TOML file of settings.
         quiet: show warnings only.
         settings: any flag, with underscores: `game="Breakout", steps="1M", dueling=True`.
+            That includes `coordinator`, `num_hosts`, `host_index` and `slurm`.
 
     Raises:
         JaxrlError: for bad input, before any long work, and for a loss that is not finite.
@@ -47,7 +49,7 @@ def resume(
 ) -> Result:
     """Continue a run from its newest checkpoint. Arguments and errors are as for `train`.
 
-    Only `steps`, `stop_at_score`, `threads` and what the run records can be changed.
+    Only `steps`, `stop_at_score`, `threads`, `device` and what the run records can be changed.
     """
     return _resume(time.monotonic(), folder, config, quiet, settings)
 
@@ -65,11 +67,12 @@ def _train(
 ) -> Result:
     from jaxrl.configure import configure
 
-    config = configure(preset, _path(file), settings)
+    cluster = take_cluster(settings)
+    config = configure(preset, _path(file), settings, cluster.hosts)
 
     from jaxrl.runtime.launch import start_run
 
-    return start_run(config, _path(out), quiet, started)
+    return start_run(config, _path(out), cluster, quiet, started)
 
 
 def _resume(
@@ -78,7 +81,7 @@ def _resume(
     from jaxrl.configure import overrides
     from jaxrl.runtime.folder import RunFolder
 
-    folder = RunFolder(Path(path))
+    folder, cluster = RunFolder(Path(path)), take_cluster(settings)
     changes = overrides(_path(file), settings)
     if changes.get("emulator") == "auto":
         del changes["emulator"]  # the run has already chosen
@@ -86,7 +89,7 @@ def _resume(
 
     from jaxrl.runtime.launch import resume_run
 
-    return resume_run(folder, config, quiet, started)
+    return resume_run(folder, config, cluster, quiet, started)
 
 
 def _path(path: PathLike | None) -> Path | None:
@@ -103,6 +106,11 @@ def _parser() -> Parser:
     parser.add_argument("--config", metavar="FILE.toml", help="settings, named as the flags are")
     parser.add_argument("--resume", metavar="DIR", help="continue this run, to --steps if given")
     parser.add_argument("--quiet", action="store_true", help="show warnings only")
+    hosts = parser.add_argument_group("Several hosts", "Run the same command on each.")
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="where host 0 listens")
+    hosts.add_argument("--num-hosts", metavar="N", help="how many take part")
+    hosts.add_argument("--host-index", metavar="I", help="which this is, from 0")
+    hosts.add_argument("--slurm", action="store_true", help="take those three from srun")
     parser.add_settings(Config.of({}).settings().keys() - {"preset"})
     return parser
 

@@ -25,16 +25,30 @@ class Plan(NamedTuple):
     """The learning that has fallen due."""
 
     updates: int
-    repeats: bool
+    repeats: bool = False
     """An update may ask to be run again."""
-    refresh: bool
+    refresh: bool = False
+    waits: bool = False
+    """The updates need `prepare`, with the step that the latest actions lead to."""
 
 
 class Decision(NamedTuple):
     """Each environment's action [E], and the Q-values or policy [E, A] behind it."""
 
     action: jax.Array
-    preferences: jax.Array
+    preferences: Any
+    extras: Any = ()
+    """Arrays [E, ...] that the agent's memory needs too."""
+
+
+class Sizes(NamedTuple):
+    """What takes an agent's memory, and the flags that shrink it, in words for the user."""
+
+    memory: str
+    contents: str
+    memory_flag: str
+    batch_states: int
+    batch_flag: str
 
 
 class Agent(Protocol):
@@ -42,7 +56,13 @@ class Agent(Protocol):
 
     The *learner* holds `weights` (all that playing needs), the optimiser and any targets. The
     *actor* has one row per environment. The *memory* is huge, and is always donated.
+
+    On several devices the learner is replicated. Of the other two, each array is split along
+    its first axis, except for keys and scalars, which must stay equal on every device.
     """
+
+    def sizes(self) -> Sizes:
+        """For the run's first lines, and the check that it fits."""
 
     def init_learner(self, key: jax.Array, weights: Any = None) -> Any:
         """A new learner, around trained weights if they are given."""
@@ -67,6 +87,9 @@ class Agent(Protocol):
 
     def plan(self, before: Clock, after: Clock) -> Plan:
         """On the host: what falls due as the clock moves."""
+
+    def prepare(self, learner: Any, memory: Any, step: Step) -> tuple[Any, Any]:
+        """What is done once before the updates of a plan that `waits`."""
 
     def learn(self, learner: Any, memory: Any, clock: Clock) -> tuple[Any, Any, Metrics, jax.Array]:
         """One update: the learner, the memory, metrics, and whether to run again."""

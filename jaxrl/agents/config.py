@@ -31,12 +31,20 @@ class OptimizerConfig(Section):
 class ExplorationConfig(Section):
     """ε-greedy exploration."""
 
+    epsilon_schedule: Literal["decay", "ladder", "sine"] = setting(
+        "decay", "ε falls, differs by environment, or swings with the games played"
+    )
     epsilon_start: float = setting(1.0, "chance of a random action at first", least=0, most=1)
     epsilon_final: float = setting(0.01, "and in the end", least=0, most=1)
     epsilon_steps: int = setting(1_000_000, "steps over which ε falls linearly", least=1)
     epsilon_decay: float | None = setting(
         None, "instead, multiply ε by this after each game past --warmup-games", above=0, most=1
     )
+    ladder_exponent: float = setting(
+        7.0, "ladder: environment j of K has ε = start^(1 + this · j / (K − 1))", least=0
+    )
+    sine_games: float = setting(10.0, "sine: s in |start · exp(−g / f) sin(g / s)|", above=0)
+    sine_fade: float = setting(400.0, "sine: f, where g counts games", above=0)
 
 
 @dataclass(frozen=True)
@@ -112,20 +120,94 @@ class UpdateConfig(Section):
 
 
 @dataclass(frozen=True)
+class PolicyConfig(Section):
+    """The actor-critic."""
+
+    rollout: int = setting(5, "steps of each environment between updates", least=1, most=10**5)
+    advantage: Literal["gae", "n-step"] = setting("gae", "n-step takes its n from --n-step")
+    gae_lambda: float = setting(0.95, "λ", least=0, most=1)
+    normalize_advantages: bool = setting(False, "to mean 0 and deviation 1 in each minibatch")
+    entropy_weight: float = setting(0.01, "bonus for the policy's entropy", least=0)
+    value_weight: float = setting(0.25, "weight of the mean squared value error", least=0)
+    clip_ratio: float | None = setting(None, "PPO's ε; none is the policy gradient", above=0)
+    epochs: int = setting(1, "passes over each rollout", least=1, most=1000)
+    minibatches: int = setting(1, "updates in each pass", least=1)
+
+
+@dataclass(frozen=True)
+class DriverConfig(Section):
+    """The agent, and what runs it."""
+
+    agent: Literal["dqn", "r2d2", "actor-critic"] = setting("dqn", "the algorithm")
+    workers: int = setting(
+        0, "actor threads, which share out --num-envs; 0 is synchronous", least=0, most=256
+    )
+    queue_steps: int = setting(8, "most steps by which a worker leads", least=1, most=10**4)
+    actor_period: int = setting(
+        0, "steps between copies of the weights to the actor; 0 is every update", least=0
+    )
+    device: Literal["auto", "cpu", "gpu", "tpu"] = setting(
+        "auto", "auto is an accelerator if JAX sees one"
+    )
+    devices: int = setting(
+        1, "devices, over all hosts, that share the games, replay and batch", least=1, most=4096
+    )
+
+    @property
+    def lagged(self) -> bool:
+        """Whether the actor's weights may be older than the learner's."""
+        return bool(self.workers or self.actor_period)
+
+    def check(self) -> None:
+        if self.workers and self.devices > 1:
+            raise JaxrlError("--workers runs on one device: use --workers 0 or --devices 1")
+
+
+@dataclass(frozen=True)
 class AgentConfig:
     """Every section that an agent is built from. No two settings share a name."""
 
+    driver: DriverConfig
     env: EnvConfig
     network: NetworkConfig
     memory: ReplayConfig
     schedule: UpdateConfig
     exploration: ExplorationConfig
     td: TdConfig
+    policy: PolicyConfig
     values: ScaleConfig
     optimization: OptimizerConfig
 
     def __post_init__(self) -> None:
-        replay = self.memory.replay
+        driver = self.driver
+        _check_divides(driver.workers or 1, "--workers", self.env.num_envs, "--num-envs")
+        _check_divides(driver.devices, "--devices", self.env.num_envs, "--num-envs")
+        if driver.agent == "actor-critic":
+            self._check_actor_critic()
+        else:
+            self._check_q_learning()
+
+    def _check_actor_critic(self) -> None:
+        policy, network = self.policy, self.network
+        if self.values.scale not in ("clip", "none", "popart"):
+            raise JaxrlError("actor-critic takes --scale clip, none or popart")
+        if network.dueling or network.noisy:
+            raise JaxrlError("--dueling and --noisy are for Q-networks, not for actor-critic")
+        if policy.clip_ratio is None and policy.epochs > 1:
+            raise JaxrlError("--epochs above 1 needs --clip-ratio: later passes are off-policy")
+        items, name = self.env.num_envs, "--num-envs"
+        if not network.lstm:  # an LSTM's minibatches hold whole environments
+            items, name = items * policy.rollout, "--num-envs x --rollout"
+        parts = "--minibatches" + " x --devices" * (self.driver.devices > 1)
+        _check_divides(policy.minibatches * self.driver.devices, parts, items, name)
+
+    def _check_q_learning(self) -> None:
+        replay, recurrent = self.memory.replay, self.driver.agent == "r2d2"
+        _check_divides(self.driver.devices, "--devices", self.memory.batch_size, "--batch-size")
+        if recurrent != bool(self.network.lstm):
+            raise JaxrlError("Q-learning with an --lstm is --agent r2d2, and without one dqn")
+        if recurrent and replay == "balanced":
+            raise JaxrlError("r2d2's sequences span rallies, so it cannot use --replay balanced")
         if replay == "balanced" and not self.env.point_ends_return:
             raise JaxrlError("--replay balanced labels rallies, so it needs --point-ends-return")
         if replay != "balanced" and self.td.won_discount is not None:
@@ -140,3 +222,8 @@ class AgentConfig:
                 "--bootstrap-limit cannot be used with --scale spectral, "
                 "which has a limit of its own on each frequency"
             )
+
+
+def _check_divides(parts: int, parts_name: str, whole: int, whole_name: str) -> None:
+    if whole % parts:
+        raise JaxrlError(f"{whole_name} ({whole}) must be a multiple of {parts_name} ({parts})")

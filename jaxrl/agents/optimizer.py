@@ -8,13 +8,14 @@ import optax
 
 from jaxrl.agents.config import OptimizerConfig
 from jaxrl.agents.schedules import linear
+from jaxrl.shards import ALONE, Shards
 
 
 class Optimizer:
-    """Clip by value, clip by norm, then Adam or RMSprop."""
+    """Average over the shards, clip by value, clip by norm, then Adam or RMSprop."""
 
-    def __init__(self, config: OptimizerConfig) -> None:
-        self._config = config
+    def __init__(self, config: OptimizerConfig, shards: Shards = ALONE) -> None:
+        self._config, self._shards = config, shards
         value, norm = config.clip_grad_value, config.clip_grad_norm
         self._clip = optax.chain(
             optax.clip(value) if value else optax.identity(),
@@ -43,7 +44,7 @@ class Optimizer:
     def step(self, params: Any, state: Any, grads: Any, steps: jax.Array) -> tuple[Any, Any]:
         """New parameters and state."""
         # Clipping has no state, and so stays out of checkpoints.
-        grads, _ = self._clip.update(grads, self._clip.init(params))
+        grads, _ = self._clip.update(self._shards.mean(grads), self._clip.init(params))
         directions, state = self._rule.update(grads, state)
         rate = self.rate(steps)
         return jax.tree.map(lambda param, d: param - rate * d, params, directions), state

@@ -46,8 +46,12 @@ class Scale:
         """Returns to the targets for the outputs."""
         return returns
 
-    def update(self, stats: Any, returns: jax.Array) -> Any:
-        """The statistics after a batch of returns [B, K]."""
+    def unit(self, stats: Any) -> jax.Array | float:
+        """The difference in value between outputs of 0 and 1, for a linear scale."""
+        return 1.0
+
+    def update(self, stats: Any, returns: jax.Array, real: jax.Array | None = None) -> Any:
+        """The statistics after returns [B, K], of which only the `real` [B] count."""
         return stats
 
     def correction(self, old: Any, new: Any) -> tuple[jax.Array, jax.Array] | None:
@@ -100,8 +104,11 @@ class PopArt(Scale):
     def encode(self, stats: Moments, returns: jax.Array) -> jax.Array:
         return losses.popart_normalize(stats, returns)
 
-    def update(self, stats: Moments, returns: jax.Array) -> Moments:
-        return losses.update_moments(stats, returns, self.config.stats_step)
+    def unit(self, stats: Moments) -> jax.Array:
+        return losses.popart_sigma(stats)
+
+    def update(self, stats: Moments, returns: jax.Array, real: jax.Array | None = None) -> Moments:
+        return losses.update_moments(stats, returns[:, 0], self.config.stats_step, real)
 
     def correction(self, old: Moments, new: Moments) -> tuple[jax.Array, jax.Array]:
         return popart_correction(old, new)
@@ -143,8 +150,8 @@ class Spectral(Scale):
     def encode(self, stats: Moments, returns: jax.Array) -> jax.Array:
         return self._bound(returns)
 
-    def update(self, stats: Moments, returns: jax.Array) -> Moments:
-        return losses.spectral_update(stats, self._bound(returns), self.config.stats_step)
+    def update(self, stats: Moments, returns: jax.Array, real: jax.Array | None = None) -> Moments:
+        return losses.spectral_update(stats, self._bound(returns), self.config.stats_step, real)
 
     def weights(self, stats: Moments) -> jax.Array:
         return losses.spectral_weights(stats)

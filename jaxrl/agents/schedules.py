@@ -1,5 +1,7 @@
 """Schedules and periods, in steps or games, so that the number of environments moves none."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -17,9 +19,14 @@ def per_game(start: float, final: float, decay: float, games: jax.Array) -> jax.
     return jnp.maximum(start * decay ** jnp.maximum(games, 0.0), final)
 
 
-def epsilon(config: ExplorationConfig, clock: Clock, warmup_games: int) -> jax.Array:
-    """The chance of a random action."""
+def epsilon(config: ExplorationConfig, clock: Clock, warmup_games: int, rungs: Any) -> jax.Array:
+    """The chance of a random action: a scalar, or [E] for `rungs` [E] from 0 to 1 on the ladder."""
     start, final = config.epsilon_start, config.epsilon_final
+    if config.epsilon_schedule == "ladder":
+        return start ** (1 + config.ladder_exponent * rungs)
+    if config.epsilon_schedule == "sine":
+        wave = jnp.exp(-clock.games / config.sine_fade) * jnp.sin(clock.games / config.sine_games)
+        return jnp.maximum(jnp.abs(start * wave), final)
     if config.epsilon_decay is None:
         return linear(start, final, config.epsilon_steps, clock.steps)
     return per_game(start, final, config.epsilon_decay, clock.games - float(warmup_games))

@@ -13,6 +13,7 @@ from jaxrl import losses
 from jaxrl.agents.config import ScaleConfig, TdConfig
 from jaxrl.agents.scales import SCALES
 from jaxrl.replay.sampler import Window
+from jaxrl.shards import ALONE, Shards
 
 # The authors' rule for squashing and PopArt, which keeps their gradients at DQN's usual size.
 _ERROR_STEP, _USUAL_ERROR, _LEAST_DIVISOR = 1e-3, 0.32, 1e-4
@@ -81,17 +82,22 @@ class Td:
         actions: jax.Array,
         returns: jax.Array,
         weights: jax.Array,
+        real: jax.Array,
+        shards: Shards = ALONE,
     ) -> tuple[jax.Array, Fit]:
         """The objective to differentiate, for outputs [N, A, K] and importance weights [N].
 
         The objective is the loss over the running size of the errors, for scales that ask it.
+        A state that is not `real` [N] has no error.
         """
         config, scale = self.config, self.scale
         errors = jax.lax.stop_gradient(scale.encode(stats, returns)) - _pick(outputs, actions)
+        errors = jnp.where(real[:, None], errors, 0.0)
         each = losses.huber(errors) if config.loss == "huber" else 0.5 * errors**2
         loss = config.loss_weight * losses.weighted_mean(each @ scale.weights(stats), weights)
         sizes = jnp.linalg.norm(jax.lax.stop_gradient(errors), axis=-1)
-        error_stats = losses.update_moments(error_stats, sizes, _ERROR_STEP)
+        whole, counted = shards.gather((sizes, real))
+        error_stats = losses.update_moments(error_stats, whole, _ERROR_STEP, counted)
         objective = loss
         if scale.normalizes_error and scale.config.normalize_error:
             objective /= jnp.maximum(error_stats.mean / _USUAL_ERROR, _LEAST_DIVISOR)

@@ -28,14 +28,15 @@ class SingleEnv(gymnasium.Env):
             self.close()
             seeds = game_seeds(1, int(self.np_random.integers(2**63)), held_out=True)
             self._games = make_games(self._config, seeds)
-        return self._games.reset().frame[0], {}
+        return self._games.reset().frame[0], {"life_lost": False, "perceived": 0.0}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
         if self._games is None or self._games.finished:
             raise gymnasium.error.ResetNeeded("no game is in progress: call reset()")
         step = self._games.step(np.array([action]))
         ended = bool(step.game_over[0]), bool(step.timed_out[0])
-        return step.frame[0], float(step.reward[0]), *ended, {"life_lost": bool(step.life_lost[0])}
+        info = {"life_lost": bool(step.life_lost[0]), "perceived": float(step.perceived[0])}
+        return step.frame[0], float(step.reward[0]), *ended, info
 
     def close(self) -> None:
         if self._games is not None:

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 _ROWS, _COLUMNS = 8, 7
+_BLANK_STEPS = 20
 
 
 class Catch(gymnasium.Env):
@@ -58,7 +59,40 @@ class Catch(gymnasium.Env):
         return observation
 
 
+class Recall(gymnasium.Env):
+    """A cue, 20 blank steps, then a choice: +1 for the cue's side and −1 for the other.
+
+    The observation is (left cue, right cue, time to choose). Other steps ignore the action.
+    """
+
+    def __init__(self) -> None:
+        self.action_space = spaces.Discrete(2)
+        self.observation_space = spaces.Box(0, 1, (3,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self._cue, self._time = int(self.np_random.integers(2)), 0
+        return self._observe(), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+        over = self._time > _BLANK_STEPS
+        self._time += 1
+        reward = (1.0 if action == self._cue else -1.0) if over else 0.0
+        return self._observe(), reward, over, False, {}
+
+    def render(self) -> Any:
+        lamps = 24 + 212 * self._observe()[[0, 2, 1]].astype(np.uint8)
+        return np.tile(lamps.repeat(64)[None, :, None], (64, 1, 3))
+
+    def _observe(self) -> np.ndarray:
+        observation = np.zeros(3, np.float32)
+        observation[self._cue] = self._time == 0
+        observation[2] = self._time == _BLANK_STEPS + 1
+        return observation
+
+
 TOYS: dict[str, Callable[[], gymnasium.Env]] = {
     "Catch": lambda: Catch(points=1),
     "DoublingCatch": lambda: Catch(points=21),
+    "Recall": Recall,
 }

@@ -20,7 +20,7 @@ class Convolution(NamedTuple):
 
 @dataclass(frozen=True)
 class NetworkConfig(Section):
-    """The network: convolutions, dense layers, then a head. The default is the Nature network."""
+    """The network: convolutions, dense layers, any LSTM, then heads. The default is Nature's."""
 
     convs: tuple[str, ...] = setting(
         ("32@8/4", "64@4/2", "64@3/1"), "unpadded convolutions, each channels@kernel/stride"
@@ -32,6 +32,10 @@ class NetworkConfig(Section):
         most=_WIDEST,
     )
     dense: tuple[int, ...] = setting((512,), "dense layers after those", least=1, most=_WIDEST)
+    lstm: int = setting(0, "width of the LSTM after those; 0 is none", least=0, most=_WIDEST)
+    previous_action: bool = setting(False, "the LSTM also reads the previous action")
+    previous_reward: bool = setting(False, "the LSTM also reads the latest reward, as h(r)")
+    lstm_skip: bool = setting(False, "the heads read the torso's features beside the LSTM's")
     head_dense: tuple[int, ...] = setting(
         (), "further dense layers in each stream of the head", least=1, most=_WIDEST
     )
@@ -47,9 +51,14 @@ class NetworkConfig(Section):
     dueling: bool = setting(False, "separate value and advantage streams")
     noisy: bool = setting(False, "factorised noise in --dense and the head")
     noise_scale: float = setting(0.5, "σ₀ of noisy layers", above=0)
+    precision: Literal["float32", "bfloat16"] = setting(
+        "float32", "of the hidden layers' products; weights, outputs and losses stay float32"
+    )
 
     def check(self) -> None:
         self.convolutions()
+        if not self.lstm and (self.previous_action or self.previous_reward or self.lstm_skip):
+            raise JaxrlError("--previous-action, --previous-reward and --lstm-skip need an --lstm")
 
     def convolutions(self) -> list[Convolution]:
         """`convs` as numbers."""

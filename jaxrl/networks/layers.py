@@ -36,6 +36,7 @@ class Linear(nn.Module):
     initializer: nn.initializers.Initializer
     sigma: float | None = None
     """σ₀, or None for no noise."""
+    dtype: str = "float32"
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
@@ -52,6 +53,7 @@ class Linear(nn.Module):
                 lambda key: kernel(key, (inputs, outputs)).reshape(inputs, *self.shape),
             )
             b = self.param(f"bias{suffix}", bias, self.shape)
+            x, w, b = (array.astype(self.dtype) for array in (x, w, b))
             return x @ w.reshape(inputs, outputs) + b.reshape(outputs)
 
         y = affine(x, "", self.initializer, nn.initializers.zeros)
@@ -67,4 +69,4 @@ class Linear(nn.Module):
 def hidden_layer(config: NetworkConfig, width: int, name: str) -> Linear:
     """A dense layer that is noisy if the network is."""
     sigma = config.noise_scale if config.noisy else None
-    return Linear((width,), kernel_init(config), sigma, name=name)
+    return Linear((width,), kernel_init(config), sigma, config.precision, name=name)

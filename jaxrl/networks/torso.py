@@ -8,6 +8,7 @@ from jaxrl.errors import JaxrlError
 from jaxrl.losses import init_moments, update_moments
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.layers import Linear, Mode, hidden_layer, kernel_init
+from jaxrl.shards import Shards
 
 _BACKGROUND_STEP = 1e-3
 
@@ -17,6 +18,7 @@ class Torso(nn.Module):
 
     config: NetworkConfig
     pictures: bool
+    shards: Shards
 
     @nn.compact
     def __call__(self, stacks: jax.Array, mode: Mode) -> jax.Array:
@@ -29,8 +31,10 @@ class Torso(nn.Module):
         else:
             x = x.reshape(len(x), -1)
             for i, width in enumerate(config.mlp):
-                x = Linear((width,), kernel_init(config), name=f"mlp{i}")(x, mode)
-                x = self._activate(x, i, mode)
+                layer = Linear(
+                    (width,), kernel_init(config), None, config.precision, name=f"mlp{i}"
+                )
+                x = self._activate(layer(x, mode), i, mode)
         for i, width in enumerate(config.dense):
             x = hidden_layer(config, width, f"dense{i}")(x, mode)
             x = nn.relu(nn.LayerNorm(name=f"layer_norm{i}")(x) if config.norm == "layer" else x)
@@ -43,7 +47,8 @@ class Torso(nn.Module):
             return (x - x.mean(tuple(range(1, x.ndim)), keepdims=True)) / 64
         background = self.variable("batch_stats", "background", init_moments, x.shape[2:])
         if mode is Mode.LEARN and not self.is_initializing():
-            background.value = update_moments(background.value, x[:, -1], _BACKGROUND_STEP)
+            frames = self.shards.gather(x[:, -1])
+            background.value = update_moments(background.value, frames, _BACKGROUND_STEP)
         return (x - background.value.mean) / 32
 
     def _convolve(self, x: jax.Array, mode: Mode) -> jax.Array:
@@ -55,14 +60,20 @@ class Torso(nn.Module):
                     f"frames of {height}x{width} are too small for --convs "
                     f"{','.join(self.config.convs)}: raise --frame-size or use smaller kernels"
                 )
-            init = kernel_init(self.config)
             x = nn.Conv(
-                channels, (kernel, kernel), stride, "VALID", kernel_init=init, name=f"conv{i}"
+                channels,
+                (kernel, kernel),
+                stride,
+                "VALID",
+                kernel_init=kernel_init(self.config),
+                dtype=self.config.precision,
+                name=f"conv{i}",
             )(x)
             x = self._activate(x, i, mode)
         return x
 
     def _activate(self, x: jax.Array, index: int, mode: Mode) -> jax.Array:
         if self.config.norm == "batch":
-            x = nn.BatchNorm(mode is not Mode.LEARN, momentum=0.9, name=f"batch_norm{index}")(x)
+            frozen, axis = mode is not Mode.LEARN, self.shards.axis
+            x = nn.BatchNorm(frozen, momentum=0.9, axis_name=axis, name=f"batch_norm{index}")(x)
         return nn.relu(x)

@@ -11,9 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.replay import ring as rings
-from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.ring import Ring, Row
-from jaxrl.replay.sampler import Batch, Layout, Sampler
+from jaxrl.replay.sampler import Batch, Sampler
 from jaxrl.replay.uniform import draw
 
 
@@ -29,8 +28,7 @@ class Memory(NamedTuple):
 class Balanced(Sampler):
     """Half of a batch comes from each outcome, once there are enough wins."""
 
-    def __init__(self, config: ReplayConfig, lanes: int, layout: Layout) -> None:
-        super().__init__(config, lanes, layout, parts=2)
+    parts = 2
 
     def init(self, example: Row) -> Memory:
         won, lost = (rings.empty(example, self.slots) for _ in range(2))
@@ -62,8 +60,8 @@ class Balanced(Sampler):
         usable = self._has_transition(memory.won) | self._has_transition(memory.lost)
         return usable & (stored >= min(rows, memory.won.rows.action.size))
 
-    def sample(self, memory: Memory, key: jax.Array, steps: jax.Array) -> tuple[Batch, None]:
-        size, layout = self.config.batch_size, self.layout
+    def sample(self, memory: Memory, key: jax.Array, elapsed: jax.Array) -> tuple[Batch, None]:
+        size, layout = self.batch_size, self.layout
         batches, counts = [], []
         for ring, subkey in zip((memory.won, memory.lost), jax.random.split(key), strict=True):
             batches.append(self._gather(ring, *draw(ring, subkey, size, layout)))
@@ -72,7 +70,7 @@ class Balanced(Sampler):
             counts.append(jnp.where(batches[-1].window.real[0, 0], count, 0))
         wins, losses = counts
         full = (memory.won.laps > 0).all()
-        enough = (wins > self.config.min_wins) | (full & (wins > 0))
+        enough = (wins > self.config.min_wins // self.shards.count) | (full & (wins > 0))
         won = jnp.arange(size) < jnp.where(losses == 0, size, jnp.where(enough, size // 2, 0))
         batch = jax.tree.map(
             lambda a, b: jnp.where(won.reshape(-1, *(1,) * (a.ndim - 1)), a, b), *batches

@@ -1,6 +1,6 @@
 """Prioritized replay (Schaul et al. 2016): P ∝ (|δ| + ε)^α."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,19 +8,23 @@ import jax.numpy as jnp
 from jaxrl.losses import importance_weights
 from jaxrl.replay import ring as rings
 from jaxrl.replay import sum_tree
+from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.ring import Ring, Row
-from jaxrl.replay.sampler import Batch, Sampler
+from jaxrl.replay.sampler import Batch, Layout, Sampler
+from jaxrl.shards import ALONE, Shards
 
 # Keeps every transition drawable: a weight of zero means "not a transition".
 _LEAST_PRIORITY = 1e-6
 
 
 class Memory(NamedTuple):
-    """The ring, priority^α for each of its slots, and the largest priority seen."""
+    """The ring, priority^α for each of its items, and the largest priority seen."""
 
     ring: Ring
     tree: sum_tree.SumTree
     largest: jax.Array
+    cores: Any = ()
+    """Where the items are sequences, the LSTM's state at the start of each."""
 
 
 class Ticket(NamedTuple):
@@ -34,8 +38,16 @@ class Ticket(NamedTuple):
 class Prioritized(Sampler):
     """A new transition enters at the largest priority so far."""
 
+    def __init__(
+        self, config: ReplayConfig, lanes: int, layout: Layout, shards: Shards = ALONE
+    ) -> None:
+        super().__init__(config, lanes, layout, shards)
+        self._exponent = config.priority_exponent
+        self._period = 1
+        """Slots between one item and the next."""
+
     def init(self, example: Row) -> Memory:
-        tree = sum_tree.empty(len(example.action) * self.slots)
+        tree = sum_tree.empty(len(example.action) * self.slots // self._period)
         return Memory(rings.empty(example, self.slots), tree, jnp.ones((), jnp.float32))
 
     def add(self, memory: Memory, row: Row) -> Memory:
@@ -45,7 +57,7 @@ class Prioritized(Sampler):
         start, count = rings.usable(ring, self.layout.stack, self.layout.n_step)
         joining = start + count - 1
         real = (count > 0) & rings.read(ring, lane, joining + 1).follows
-        weight = jnp.where(real, memory.largest**self.config.priority_exponent, 0.0)
+        weight = jnp.where(real, memory.largest**self._exponent, 0.0)
         leaving = jnp.where(ring.laps > 0, start - 1 - jnp.arange(self.layout.stack)[:, None], -1)
         slots = jnp.concatenate([leaving, joining[None]])
         weights = jnp.zeros(slots.shape).at[-1].set(weight)
@@ -55,29 +67,37 @@ class Prioritized(Sampler):
     def ready(self, memory: Memory, rows: int) -> jax.Array:
         return self._filled(memory.ring, rows)
 
-    def sample(self, memory: Memory, key: jax.Array, steps: jax.Array) -> tuple[Batch, Ticket]:
-        config = self.config
-        uniforms = jax.random.uniform(key, (len(memory.tree), config.batch_size))
-        index = sum_tree.find(memory.tree, uniforms)
-        lane, slot = jnp.divmod(index, self.slots)
-        length = float(config.importance_steps)
-        risen = jnp.minimum(steps / length, 1) if length else 0
-        beta = config.importance_exponent + (1 - config.importance_exponent) * risen
-        weights = importance_weights(sum_tree.get(memory.tree, index), beta)
-        batch = self._gather(memory.ring, lane, slot)._replace(weights=weights)
-        return batch, Ticket(lane, slot, _lap(memory.ring, lane, slot))
+    def sample(self, memory: Memory, key: jax.Array, elapsed: jax.Array) -> tuple[Batch, Any]:
+        ticket, weights = self._draw(memory, key, elapsed)
+        batch = self._gather(memory.ring, ticket.lane, ticket.slot)
+        return batch._replace(weights=weights), ticket
 
-    def update(self, memory: Memory, ticket: Ticket, errors: jax.Array) -> Memory:
+    def update(self, memory: Memory, ticket: Any, errors: jax.Array) -> Memory:
         index = self._index(ticket.lane, ticket.slot)
         old = sum_tree.get(memory.tree, index)
         current = (old > 0) & (_lap(memory.ring, ticket.lane, ticket.slot) == ticket.lap)
         priorities = errors + _LEAST_PRIORITY
-        weights = jnp.where(current, priorities**self.config.priority_exponent, old)
-        largest = jnp.maximum(memory.largest, priorities.max())
-        return Memory(memory.ring, sum_tree.put(memory.tree, index, weights), largest)
+        tree = sum_tree.put(memory.tree, index, jnp.where(current, priorities**self._exponent, old))
+        largest = jnp.maximum(memory.largest, self.shards.max(priorities.max()))
+        return memory._replace(tree=tree, largest=largest)
+
+    def _draw(self, memory: Memory, key: jax.Array, elapsed: jax.Array) -> tuple[Ticket, jax.Array]:
+        """Items in proportion to their weights, and their importance weights [B]."""
+        config = self.config
+        uniforms = jax.random.uniform(key, (len(memory.tree), self.batch_size))
+        index = sum_tree.find(memory.tree, uniforms)
+        lane, slot = jnp.divmod(index * self._period, self.slots)
+        length = float(config.importance_games or config.importance_steps)
+        risen = jnp.minimum(elapsed / length, 1) if length else 0
+        beta = config.importance_exponent + (1 - config.importance_exponent) * risen
+        # Every shard draws equally many, so an item's chance is its share of its own shard.
+        chances = sum_tree.get(memory.tree, index) / memory.tree[-1].sum()
+        rarest = self.shards.min(chances.min())
+        weights = importance_weights(jnp.append(chances, rarest), beta)[:-1]
+        return Ticket(lane, slot, _lap(memory.ring, lane, slot)), weights
 
     def _index(self, lane: jax.Array, slot: jax.Array) -> jax.Array:
-        return lane * self.slots + slot % self.slots
+        return (lane * self.slots + slot % self.slots) // self._period
 
 
 def _lap(ring: Ring, lane: jax.Array, slot: jax.Array) -> jax.Array:

@@ -23,6 +23,20 @@ class Row(NamedTuple):
     follows: Any
     """The previous row's action led here. False at a new game and at any other seam."""
     action: Any
+    extras: Any = ()
+    """Whatever else the agent keeps of its decision."""
+
+
+class Stretch(NamedTuple):
+    """T consecutive steps of each of B lanes. Every array is [T, B, ...]."""
+
+    stacks: jax.Array
+    rows: Row
+    previous_actions: jax.Array
+
+    def cut(self, start: int, stop: int | None = None) -> "Stretch":
+        """These steps alone."""
+        return jax.tree.map(lambda array: array[start:stop], self)
 
 
 class Ring(NamedTuple):
@@ -74,6 +88,14 @@ def stacks(ring: Ring, lane: jax.Array, slot: jax.Array, depth: int) -> jax.Arra
     first = read(ring, lane[:, None], window).first
     start = jnp.where(first, window, window[:, :1]).max(1, keepdims=True)
     return read(ring, lane[:, None], jnp.maximum(window, start)).frame
+
+
+def stretch(ring: Ring, lane: jax.Array, slot: jax.Array, length: int, depth: int) -> Stretch:
+    """The `length` steps from each of [B] slots on."""
+    slots = slot + jnp.arange(length)[:, None]
+    seen = stacks(ring, jnp.tile(lane, length), slots.ravel(), depth)
+    seen = seen.reshape(*slots.shape, *seen.shape[1:])
+    return Stretch(seen, read(ring, lane, slots), read(ring, lane, slots - 1).action)
 
 
 def usable(ring: Ring, depth: int, steps: int) -> tuple[jax.Array, jax.Array]:

@@ -10,6 +10,7 @@ from jaxrl.errors import JaxrlError
 from jaxrl.replay import ring as rings
 from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.ring import Ring, Row
+from jaxrl.shards import ALONE, Shards
 
 
 class Window(NamedTuple):
@@ -44,11 +45,32 @@ class Layout(NamedTuple):
     """The window's length, at least `n_step`."""
 
 
-class Sampler(abc.ABC):
-    """Pure functions over a memory, which is a pytree built of rings."""
+def read_window(ring: Ring, lane: jax.Array, slot: jax.Array, horizon: int) -> Window:
+    """The `horizon` steps after each of [B] slots."""
+    offsets = jnp.arange(1, horizon + 1)
+    after = rings.read(ring, lane[:, None], slot[:, None] + offsets)
+    written = offsets <= ((ring.head[lane] - 1 - slot) % ring.slots)[:, None]
+    real = jnp.cumprod(after.follows & written, axis=1).astype(bool)
+    return Window(jnp.where(real, after.reward, 0.0), after.terminal & real, real)
 
-    def __init__(self, config: ReplayConfig, lanes: int, layout: Layout, parts: int = 1) -> None:
-        self.config, self.layout = config, layout
+
+class Sampler(abc.ABC):
+    """Pure functions over a memory, which is a pytree built of rings.
+
+    With several shards, each has `lanes` environments and its share of the replay and the batch.
+    """
+
+    parts = 1
+    """Rings that divide `replay_size`."""
+    span = 1
+    """States in one item of a batch."""
+
+    def __init__(
+        self, config: ReplayConfig, lanes: int, layout: Layout, shards: Shards = ALONE
+    ) -> None:
+        self.config, self.layout, self.shards = config, layout, shards
+        self.batch_size = config.batch_size // shards.count
+        lanes, parts = lanes * shards.count, self.parts
         self.slots = config.replay_size // (lanes * parts)
         # Room for a stack, a window, and a choice of states in case one ends a game.
         least = 2 * (layout.stack + layout.n_step)
@@ -71,8 +93,8 @@ class Sampler(abc.ABC):
         """Whether there is something to sample, and `rows` rows or a full ring."""
 
     @abc.abstractmethod
-    def sample(self, memory: Any, key: jax.Array, steps: jax.Array) -> tuple[Batch, Any]:
-        """A batch, and the ticket that `update` needs. `steps` drives any schedule."""
+    def sample(self, memory: Any, key: jax.Array, elapsed: jax.Array) -> tuple[Batch, Any]:
+        """A batch, and the ticket that `update` needs. `elapsed` steps or games drive β."""
 
     def update(self, memory: Any, ticket: Any, errors: jax.Array) -> Any:
         """Take note of a batch's absolute errors [B]."""
@@ -80,15 +102,12 @@ class Sampler(abc.ABC):
 
     def _gather(self, ring: Ring, lane: jax.Array, slot: jax.Array) -> Batch:
         depth, n, horizon = self.layout
-        offsets = jnp.arange(1, horizon + 1)
-        after = rings.read(ring, lane[:, None], slot[:, None] + offsets)
-        written = offsets <= ((ring.head[lane] - 1 - slot) % ring.slots)[:, None]
-        real = jnp.cumprod(after.follows & written, axis=1).astype(bool)
+        window = read_window(ring, lane, slot, horizon)
         return Batch(
             stacks=rings.stacks(ring, lane, slot, depth),
             actions=rings.read(ring, lane, slot).action,
-            window=Window(jnp.where(real, after.reward, 0.0), after.terminal & real, real),
-            next_stacks=rings.stacks(ring, lane, slot + real[:, :n].sum(1), depth),
+            window=window,
+            next_stacks=rings.stacks(ring, lane, slot + window.real[:, :n].sum(1), depth),
             weights=jnp.ones(len(lane)),
             won=jnp.zeros(len(lane), bool),
         )

@@ -20,8 +20,8 @@ class Uniform(Sampler):
     def ready(self, memory: Ring, rows: int) -> jax.Array:
         return self._filled(memory, rows)
 
-    def sample(self, memory: Ring, key: jax.Array, steps: jax.Array) -> tuple[Batch, None]:
-        return self._gather(memory, *draw(memory, key, self.config.batch_size, self.layout)), None
+    def sample(self, memory: Ring, key: jax.Array, elapsed: jax.Array) -> tuple[Batch, None]:
+        return self._gather(memory, *draw(memory, key, self.batch_size, self.layout)), None
 
 
 def draw(ring: Ring, key: jax.Array, size: int, layout: Layout) -> tuple[jax.Array, jax.Array]:

@@ -20,6 +20,8 @@ _PANELS = {
     "best_q": ("Best Q", "linear"),
     "td_error": ("TD error", "log"),
     "entropy": ("Entropy", "linear"),
+    "explained_variance": ("Explained variance", "linear"),
+    "lag": ("Actor's lag, in updates", "linear"),
     "epsilon": ("Exploration ε", "linear"),
     "sigma": ("σ of the targets", "log"),
 }

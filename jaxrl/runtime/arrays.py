@@ -12,22 +12,27 @@ import absl.logging
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxrl.errors import JaxrlError
+from jaxrl.runtime.placement import place
 
 # Part of the format: an array larger than this is stored in slabs of about this size.
 SLAB_BYTES = 2**26
 
 
 def write_tree(path: Path, tree: Any) -> None:
-    """Store each array under its dotted name, so that no class or code is stored with it."""
+    """Store each array under its dotted name, so that no class or code is stored with it.
+
+    Every host must call this, to give its part. Host 0 alone writes.
+    """
     path.mkdir()
     small = {}
     for name, array in _named(tree).items():
         if not (slabs := _slabs(array)):
-            small[name] = np.asarray(array)
+            small[name] = _fetch(array)
         for index, (axis, start, size) in enumerate(slabs):
-            slab = np.asarray(_cut(array, start, size, axis))
+            slab = _fetch(_cut(array, start, size, axis))
             _save(path / f"{name}-{index}", {"slab": slab})
     _save(path / "arrays", small)
 
@@ -38,20 +43,21 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_tree(path: Path, like: Any) -> Any:
-    """A tree on the device, with the structure, shapes and dtypes of `like`."""
+    """A tree on the device, with the structure, shapes, dtypes and shardings of `like`."""
     stored, arrays = read_arrays(path), []
     for name, want in _named(like).items():
+        sharding = want.sharding
         if slabs := _slabs(want):
-            array = jnp.zeros(want.shape, want.dtype)
+            array = jnp.zeros(want.shape, want.dtype, device=sharding)
             for index, (axis, start, size) in enumerate(slabs):
                 part = path / f"{name}-{index}"
                 slab = _restore(part)["slab"] if part.is_dir() else None
                 shape = (*want.shape[:axis], size, *want.shape[axis + 1 :])
                 _check(path, name, slab, jax.ShapeDtypeStruct(shape, want.dtype))
-                array = _paste(array, slab, start, axis).block_until_ready()
+                array = _paste(array, slab, start, axis, sharding).block_until_ready()
         else:
             _check(path, name, stored.get(name), want)
-            array = jnp.array(stored.pop(name))
+            array = place(stored.pop(name), sharding)
         arrays.append(array)
     if stored:
         raise JaxrlError(f"{path} does not fit these settings: it also holds {min(stored)}")
@@ -83,17 +89,31 @@ def _slabs(array: Any) -> list[tuple[int, int, int]]:
     return [(axis, start, min(width, length - start)) for start in range(0, length, width)]
 
 
+def _fetch(array: Any) -> np.ndarray:
+    if isinstance(array, jax.Array) and not array.is_fully_addressable:
+        whole = NamedSharding(array.sharding.mesh, PartitionSpec())  # type: ignore[attr-defined]
+        array = jax.jit(_same, out_shardings=whole)(array)
+    return np.asarray(array)
+
+
+def _same(array: jax.Array) -> jax.Array:
+    return array
+
+
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _cut(array: jax.Array, start: int, size: int, axis: int) -> jax.Array:
     return jax.lax.dynamic_slice_in_dim(array, start, size, axis)
 
 
-@functools.partial(jax.jit, static_argnums=3, donate_argnums=0)
-def _paste(array: jax.Array, slab: jax.Array, start: int, axis: int) -> jax.Array:
-    return jax.lax.dynamic_update_slice_in_dim(array, slab, start, axis)
+@functools.partial(jax.jit, static_argnums=(3, 4), donate_argnums=0)
+def _paste(array: jax.Array, slab: jax.Array, start: int, axis: int, sharding: Any) -> jax.Array:
+    pasted = jax.lax.dynamic_update_slice_in_dim(array, slab, start, axis)
+    return jax.lax.with_sharding_constraint(pasted, sharding)
 
 
 def _save(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    if jax.process_index():
+        return
     with _quiet_failure():
         _checkpointer().save(path.absolute(), arrays)
     # Orbax needs this marker, but fills it with a path that has no place in a shared folder.
@@ -129,4 +149,8 @@ def _restore(path: Path) -> dict[str, np.ndarray]:
 def _checkpointer() -> Any:
     import orbax.checkpoint  # slow to import, and not needed until the first save
 
-    return orbax.checkpoint.PyTreeCheckpointer()
+    # Each host reads or writes by itself, and waits for no other.
+    rank, ocp = jax.process_index(), orbax.checkpoint
+    alone = ocp.options.MultiprocessingOptions(primary_host=rank, active_processes={rank})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

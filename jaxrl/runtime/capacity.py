@@ -29,14 +29,22 @@ def format_bytes(size: float) -> str:
 def check_fits(programs: Programs) -> None:
     """Refuse a run that needs more than the device has, naming its largest part."""
     config = programs.config
-    pixels = config.memory.batch_size * config.env.stack * math.prod(programs.spec.frame_shape)
+    sizes = programs.sizes
+    pixels = sizes.batch_states * config.env.stack * math.prod(programs.spec.frame_shape)
+    # Virtual CPU devices share the host's memory; an accelerator has its own.
+    local = programs.placement.local
+    sharing = len(local) if local[0].platform == "cpu" else 1
+    share = sharing / config.driver.devices
+    actor = _BYTES_PER_BATCH_PIXEL * tree_bytes(programs.actor_shape)
     parts = {
-        ("the replay", "--replay-size"): tree_bytes(programs.memory_shape),
-        ("the network", "--dense or --convs"): 2 * tree_bytes(programs.learner_shape),
-        ("a batch", "--batch-size"): _BYTES_PER_BATCH_PIXEL * pixels,
-        ("the actor", "--num-envs"): _BYTES_PER_BATCH_PIXEL * tree_bytes(programs.actor_shape),
+        (f"the {sizes.memory}", sizes.memory_flag): share * tree_bytes(programs.memory_shape),
+        ("the network", "--dense, --lstm or --convs"): 2
+        * sharing
+        * tree_bytes(programs.learner_shape),
+        ("a batch", sizes.batch_flag): share * _BYTES_PER_BATCH_PIXEL * pixels,
+        ("the actor", "--num-envs"): share * actor,
     }
-    if sum(parts.values()) > (free := free_bytes()):
+    if sum(parts.values()) > (free := min(map(free_bytes, local))):
         (part, flag), size = max(parts.items(), key=lambda item: item[1])
         raise JaxrlError(
             f"{part} needs {format_bytes(size)} and the whole run "
@@ -45,9 +53,9 @@ def check_fits(programs: Programs) -> None:
         )
 
 
-def free_bytes() -> int:
+def free_bytes(device: Any = None) -> int:
     """The accelerator's free memory, or on CPU the machine's, within any container limit."""
-    stats = jax.local_devices()[0].memory_stats() or {}
+    stats = (device or jax.local_devices()[0]).memory_stats() or {}
     if "bytes_limit" in stats:
         return stats["bytes_limit"] - stats.get("bytes_in_use", 0)
     free = psutil.virtual_memory().available

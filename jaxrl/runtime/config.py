@@ -11,7 +11,9 @@ from jaxrl.settings import Section, setting
 
 RECENT_GAMES = 20
 # What evaluation and videos may change: these leave the frames and actions as they were.
+PLAY_SETTINGS: tuple[str, ...]
 PLAY_SETTINGS = ("sticky", "noops", "max_game_steps", "emulator", "threads", "eval_epsilon")
+PLAY_SETTINGS += ("device",)
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,15 @@ class Config(AgentConfig):
     def settings(self) -> dict[str, Any]:
         """Every setting by name."""
         return {name: getattr(getattr(self, part), name) for name, part in _OWNERS.items()}
+
+    def uses(self, name: str) -> bool:
+        """Whether this run's agent reads a setting."""
+        part, agent = _OWNERS[name], self.driver.agent
+        if name in ("burn_in", "sequence_length", "sequence_period", "priority_mix"):
+            return agent == "r2d2"
+        if part in ("memory", "schedule", "exploration", "td"):
+            return agent != "actor-critic" or name in ("discount", "n_step")
+        return part != "policy" or agent == "actor-critic"
 
     def replace(self, **changes: Any) -> "Config":
         """This config with some settings changed."""

@@ -21,8 +21,9 @@ def warn(message: str) -> None:
 class Display:
     """Messages and progress on standard output."""
 
-    def __init__(self, quiet: bool) -> None:
-        self._quiet = quiet
+    def __init__(self, quiet: bool, leader: bool = True) -> None:
+        """Of several hosts, only the `leader` shows anything."""
+        self._quiet, self._leader = quiet or not leader, leader
         self._bar: Progress | None = None
         self._marks: collections.deque[tuple[float, int]] = collections.deque(maxlen=_RATE_WINDOW)
 
@@ -33,6 +34,11 @@ class Display:
                 print(message, flush=True)
             except BrokenPipeError:  # Ctrl-C ends `tee` too, and the run must still be saved
                 self._quiet = True
+
+    def warn(self, message: str) -> None:
+        """Show a warning, even if the run is quiet."""
+        if self._leader:
+            warn(message)
 
     @contextlib.contextmanager
     def progress(self, steps: int, total: int) -> Iterator[None]:

@@ -51,7 +51,7 @@ class Player:
                 step = games.step(np.asarray(decision.action))
                 outcomes = {outcome.env: outcome for outcome in games.finished} | outcomes
                 if keep_moves:
-                    moves.append([np.array(field) for field in decision])
+                    moves.append([np.array(field) for field in decision[:2]])
         if not keep_moves:
             return [Played(seed, outcomes[env], None, None) for env, seed in enumerate(seeds)]
         fields = [np.stack(field) for field in zip(*moves, strict=True)]

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import re
 import shlex
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ import jax
 from jaxrl.envs.atari import envpool_installed
 from jaxrl.envs.make import describe_protocol
 from jaxrl.errors import JaxrlError
+from jaxrl.runtime import hosts
 from jaxrl.runtime.capacity import check_fits, format_bytes, tree_bytes
+from jaxrl.runtime.cluster import Cluster
 from jaxrl.runtime.config import RECENT_GAMES, Config, RunConfig
 from jaxrl.runtime.display import Display, warn
 from jaxrl.runtime.folder import RunFolder
@@ -28,55 +31,83 @@ from jaxrl.runtime.state import State, fresh_state, read_checkpoint, read_weight
 from jaxrl.settings import flag
 
 # What a resume may change: nothing here alters what the agent sees or learns.
-_CHANGEABLE = {field.name for field in dataclasses.fields(RunConfig)} | {"threads"}
+_CHANGEABLE = {field.name for field in dataclasses.fields(RunConfig)} | {"threads", "device"}
 _CHANGEABLE -= {"preset", "seed", "init_from"}
 
 
-def start_run(config: Config, out: Path | None, quiet: bool, started: float) -> Result:
+def start_run(
+    config: Config, out: Path | None, cluster: Cluster, quiet: bool, started: float
+) -> Result:
     """Check everything, and only then make the folder and train."""
-    folder, display = RunFolder(out or _unused_folder(config)), Display(quiet)
-    folder.check_unused(config)
-    programs = _prepare(config)
-    weights = _initial_weights(programs)
-    with folder.create(config):
+    folder, display = RunFolder(out or _unused_folder(config)), Display(quiet, not cluster.rank)
+    with hosts.joined(cluster, config), contextlib.ExitStack() as stack:
+        with hosts.together():
+            own = _own_folder(folder, stack)
+            own.check_unused(config)
+            programs = _prepare(config)
+            weights = _initial_weights(programs)
+        with hosts.together():
+            stack.enter_context(own.create(config))
         _introduce(programs, display)
         state = fresh_state(programs, weights)
-        return _train(programs, state, folder, Snapshots(folder.checkpoints), display, started)
+        result = _train(programs, state, own, Snapshots(own.checkpoints), display, started)
+        return dataclasses.replace(result, folder=folder.path)
 
 
-def resume_run(folder: RunFolder, config: Config, quiet: bool, started: float) -> Result:
+def resume_run(
+    folder: RunFolder, config: Config, cluster: Cluster, quiet: bool, started: float
+) -> Result:
     """Continue from the newest intact checkpoint, under the run's settings or a longer `config`."""
-    display = Display(quiet)
-    with folder.lock():
-        saved = folder.read_config()
-        _check_changes(saved, config)
-        _check_emulator(config)
-        programs = _prepare(config)
-        checkpoints = Snapshots(folder.checkpoints)
-        path = checkpoints.newest(warn)
-        if path is None and Snapshots(folder.weights).all():
-            raise JaxrlError(
-                f"{folder.path} has weights but no checkpoint: start a new run with --init-from"
-            )
-        reached = int(path.name.split("-")[-1]) if path else 0
-        if config.run.steps < min(reached, saved.run.steps):
-            raise JaxrlError(
-                f"--steps {config.run.steps:,} is less than the {reached:,} already taken"
-            )
+    display = Display(quiet, not cluster.rank)
+    with hosts.joined(cluster, config), contextlib.ExitStack() as stack:
+        with hosts.together():
+            own = _own_folder(folder, stack)
+            stack.enter_context(own.lock())
+            saved = folder.read_config()
+            _check_changes(saved, config)
+            _check_emulator(config)
+            programs = _prepare(config)
+            checkpoints = Snapshots(folder.checkpoints)
+            path = checkpoints.newest(display.warn)
+            reached = _check_progress(folder, path, saved, config)
+        hosts.check_same({"resume": f"a checkpoint of step {reached:,}"})
         _introduce(programs, display)
         if changed := folder.changed_libraries():
-            warn(f"Libraries have changed ({', '.join(changed)}): this resume may not be exact.")
+            listed = ", ".join(changed)
+            display.warn(f"Libraries have changed ({listed}): this resume may not be exact.")
         if path is None:
             display.say("The run has no checkpoint yet, so it starts again from step 0.")
             state = fresh_state(programs, _initial_weights(programs))
         else:
             display.say(f"Resuming from step {reached:,}; replaying the games in progress.")
-            state = read_checkpoint(path, programs, warn)
+            state = read_checkpoint(path, programs, display.warn)
         if state.tally.reached(config.run.stop_at_score):
-            warn("The run has already reached its score: add --stop-at-score none to go on.")
-        if config != saved:
-            folder.write_config(config)
-        return _train(programs, state, folder, checkpoints, display, started)
+            display.warn(
+                "The run has already reached its score: add --stop-at-score none to go on."
+            )
+        if config != saved or own is not folder:
+            own.write_config(config)
+        checkpoints = checkpoints if own is folder else Snapshots(own.checkpoints)
+        result = _train(programs, state, own, checkpoints, display, started)
+        return dataclasses.replace(result, folder=folder.path)
+
+
+def _own_folder(folder: RunFolder, stack: contextlib.ExitStack) -> RunFolder:
+    """Other hosts run the same loop as host 0, so that they stay in step, in a scratch folder."""
+    if jax.process_index() == 0:
+        return folder
+    return RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxrl-"))))
+
+
+def _check_progress(folder: RunFolder, path: Path | None, saved: Config, config: Config) -> int:
+    if path is None and Snapshots(folder.weights).all():
+        raise JaxrlError(
+            f"{folder.path} has weights but no checkpoint: start a new run with --init-from"
+        )
+    reached = int(path.name.split("-")[-1]) if path else 0
+    if config.run.steps < min(reached, saved.run.steps):
+        raise JaxrlError(f"--steps {config.run.steps:,} is less than the {reached:,} already taken")
+    return reached
 
 
 def _prepare(config: Config) -> Programs:
@@ -122,24 +153,30 @@ def _train(
     display: Display,
     started: float,
 ) -> Result:
-    with Signals() as signals:
+    with Signals(alone=jax.process_count() == 1) as signals:
         loop = Loop(programs, state, folder, checkpoints, display, signals, started)
         try:
-            if programs.config.run.init_from and not checkpoints.all():
+            if programs.config.run.init_from and not state.tally.steps:
                 loop.save()  # from here on the run does not need its source
             loop.run()
         except JaxrlError:
             with contextlib.suppress(OSError):  # the curves may show what went wrong
-                plot_runs([folder], folder.plot)
+                _plot(folder)
             raise
         finally:
             loop.close()
-        plot_runs([folder], folder.plot)
+        _plot(folder)
+        hosts.tell("saved")  # no host leaves while another still writes
     tally = state.tally
     result = Result(folder.path, tally.score, tally.steps, tally.games, loop.seconds)
     display.say(_farewell(result, programs.config, interrupted=signals.received is not None))
     signals.pass_on()
     return result
+
+
+def _plot(folder: RunFolder) -> None:
+    if jax.process_index() == 0:
+        plot_runs([folder], folder.plot)
 
 
 def _unused_folder(config: Config) -> Path:
@@ -152,17 +189,21 @@ def _introduce(programs: Programs, display: Display) -> None:
     config, device = programs.config, jax.local_devices()[0]
     emulator, protocol = describe_protocol(config.env)
     kind = "" if device.device_kind == device.platform else f" ({device.device_kind})"
-    size = format_bytes(tree_bytes(programs.memory_shape))
+    if (count := config.driver.devices) > 1:
+        kind += f" x {count}, on {jax.process_count()} host(s)"
+    if workers := config.driver.workers:
+        emulator += f", {workers} asynchronous worker(s), so the run is not repeatable bit for bit"
+    sizes, size = programs.sizes, format_bytes(tree_bytes(programs.memory_shape))
     display.say(
         f"Run       {config.run.preset} on {config.env.game}, seed {config.run.seed}, "
         f"{config.run.steps:,} steps\n"
         f"Device    {device.platform}{kind}\n"
         f"Emulator  {emulator}\n"
         f"Protocol  {protocol}\n"
-        f"Replay    {config.memory.replay}, {config.memory.replay_size:,} steps, {size}"
+        f"{sizes.memory.capitalize():10}{sizes.contents}, {size}"
     )
-    if config.schedule.warmup >= config.run.steps:
-        warn(f"Learning starts at --warmup {config.schedule.warmup:,}, after this run's last step.")
+    if (warmup := config.schedule.warmup) >= config.run.steps and config.uses("warmup"):
+        display.warn(f"Learning starts at --warmup {warmup:,}, after this run's last step.")
 
 
 def _farewell(result: Result, config: Config, interrupted: bool) -> str:

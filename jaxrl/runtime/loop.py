@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,8 +11,10 @@ import numpy as np
 from jaxrl.agents.agent import Metrics, Plan
 from jaxrl.envs.make import frames_per_step
 from jaxrl.errors import JaxrlError
+from jaxrl.runtime import hosts
 from jaxrl.runtime.config import RECENT_GAMES
-from jaxrl.runtime.display import Display, warn
+from jaxrl.runtime.display import Display
+from jaxrl.runtime.drivers import make_driver
 from jaxrl.runtime.evaluation import Player, summarize
 from jaxrl.runtime.folder import RunFolder
 from jaxrl.runtime.logs import Logs, Row
@@ -24,6 +27,7 @@ from jaxrl.runtime.tensorboard import Board
 
 # Metrics stay on the device until they are logged, or until this many updates have piled up.
 _MOST_PENDING = 500
+_LEAST_ENTROPY = 0.1
 
 
 class Loop:
@@ -45,10 +49,11 @@ class Loop:
         self._origin = started - state.tally.seconds
         self._frames_per_step = frames_per_step(self._config.env)
         self._pending: list[Metrics] = []
-        self._ready = False
+        self._ready = self._stopping = self._collapsed = False
         self._saved: tuple | None = None
-        self._logs = Logs(folder, state.tally.lines, warn)
+        self._logs = Logs(folder, state.tally.lines, display.warn)
         self._board = Board(folder, self.seconds) if self._config.run.tensorboard else None
+        self._driver = make_driver(programs, state, signals)
 
     @property
     def seconds(self) -> float:
@@ -61,7 +66,7 @@ class Loop:
         with self._display.progress(tally.steps, run.steps), contextlib.suppress(Interrupted):
             self._run_jobs()  # a signal may have cut them short before a resume
             while tally.steps < run.steps and not tally.reached(run.stop_at_score):
-                if self._signals.received:
+                if self._stopping or (self._signals.alone and self._signals.received):
                     raise Interrupted
                 self._advance()
                 self._display.update(tally.steps, tally.score)
@@ -90,42 +95,62 @@ class Loop:
         self._logs.close()
         if self._board:
             self._board.close()
-        self._state.games.close()
+        self._driver.close()
 
     def _advance(self) -> None:
-        state, tally, programs = self._state, self._tally, self._programs
-        before, games = tally.clock, state.games
-        state.actor, state.memory, actions = programs.collect(
-            state.learner.weights, state.actor, state.memory, games.latest, before.as_floats()
-        )
-        actions = np.asarray(actions)
-        tally.steps += len(actions)
-        # JAX returns before the updates finish, so they run while the emulator does.
-        self._learn(programs.plan(before, tally.clock))
-        games.step(actions)
+        tally, programs, driver = self._tally, self._programs, self._driver
+        before, envs = tally.clock, self._config.env.num_envs
+        driver.act()
+        tally.steps += envs
+        plan = programs.plan(before, tally.clock)
+        if not plan.waits:
+            # JAX returns before the updates finish, so they run while the emulator does.
+            self._learn(plan)
+        finished = driver.step()
+        if plan.waits:
+            self._learn(plan)
 
+        share, signal = envs // jax.process_count(), self._signals.received or 0
+        finished, signal = hosts.share_news(finished, share, signal)
+        if signal:
+            self._signals.received, self._stopping = signal, True
         before = tally.clock
-        for outcome in games.finished:
+        for outcome in finished:
             tally.add_game(outcome)
             self._write("games", outcome._asdict() | {"debiased_score": tally.debiased_score})
-        if games.finished:
+        if finished:
             self._learn(programs.plan(before, tally.clock))
+        if tally.due("publish", self._config.driver.actor_period):
+            tally.done["publish"] = tally.steps
+            driver.publish()
 
     def _learn(self, plan: Plan) -> None:
-        state, programs, clock = self._state, self._programs, self._tally.clock.as_floats()
+        state, programs = self._state, self._programs
         if plan.updates and not self._ready:
-            self._ready = bool(programs.ready(state.memory))
-        left = plan.updates if self._ready else 0
+            self._ready = hosts.gather(programs.placement.fetch(programs.ready(state.memory))).all()
+        if plan.updates and self._ready:
+            self._update(plan)
+        if plan.refresh:
+            state.learner = programs.refresh(state.learner)
+
+    def _update(self, plan: Plan) -> None:
+        state, tally, programs, driver = self._state, self._tally, self._programs, self._driver
+        if plan.waits:
+            packet = programs.packet(driver.latest(), tally.clock)
+            state.learner, state.memory = programs.prepare(state.learner, state.memory, packet)
+        left, clock = plan.updates, programs.clock(tally.clock)
+        lag = {"lag": np.float32(driver.lag())} if self._config.driver.lagged else {}
         while left:
             state.learner, state.memory, metrics, again = programs.learn(
                 state.learner, state.memory, clock
             )
-            left -= not (plan.repeats and bool(again))
-            self._pending.append(metrics)
+            tally.issued += 1
+            left -= not (plan.repeats and jax.device_get(again))
+            self._pending.append(metrics | lag)
             if len(self._pending) >= _MOST_PENDING:
                 self._fetch_metrics()
-        if plan.refresh:
-            state.learner = programs.refresh(state.learner)
+        if not self._config.driver.actor_period:
+            driver.publish()
 
     def _run_jobs(self) -> None:
         run, tally = self._config.run, self._tally
@@ -145,10 +170,20 @@ class Loop:
     def _log(self) -> None:
         tally = self._tally
         self._fetch_metrics()
-        scheduled = jax.device_get(self._programs.schedules(tally.clock.as_floats()))
-        self._write("metrics", tally.report() | {k: v.item() for k, v in scheduled.items()})
+        scheduled = jax.device_get(
+            self._programs.schedules(jax.device_put(tally.clock.as_floats()))
+        )
+        row = tally.report() | {name: value.item() for name, value in scheduled.items()}
+        self._write("metrics", row)
+        if row.get("entropy", np.inf) < _LEAST_ENTROPY and not self._collapsed:
+            self._collapsed = True
+            self._display.warn(
+                f"The policy's entropy is {row['entropy']:.3f} at step {tally.steps:,}, so it has "
+                "all but stopped exploring. Unless it already plays well, start again with a "
+                "higher --entropy-weight or a lower --learning-rate."
+            )
         if not self._config.run.eval_every and tally.games >= RECENT_GAMES:
-            self._state.keep_as_best(tally.score or 0.0, by="training")
+            self._state.keep_as_best(self._own_weights, tally.score or 0.0, by="training")
 
     def _evaluate(self) -> None:
         steps = self._tally.steps
@@ -156,7 +191,7 @@ class Loop:
             played = self._player().play(self._config.run.eval_games, seed=steps)
         result = summarize(self._config.env.game, played)
         self._write("evaluations", {"mean": result.mean, "scores": result.scores})
-        self._state.keep_as_best(result.mean, by="evaluation")
+        self._state.keep_as_best(self._own_weights, result.mean, by="evaluation")
         self._display.say(f"Evaluation at step {steps:,}: {result}")
 
     def _record(self) -> None:
@@ -167,7 +202,10 @@ class Loop:
             record(self._config.env, game, self._folder.videos / f"step-{steps}.mp4")
 
     def _player(self) -> Player:
-        return Player(self._programs, self._state.learner.weights)
+        return Player(self._programs, self._own_weights())
+
+    def _own_weights(self) -> Any:
+        return self._programs.placement.copy_out(self._state.learner.weights)
 
     def _write(self, log: str, row: Row) -> None:
         steps = self._tally.steps

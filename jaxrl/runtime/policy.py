@@ -34,7 +34,8 @@ def load_player(path: Path, which: str, changes: dict[str, Any]) -> tuple[Player
         if "emulator" not in changes:
             warn("This run used EnvPool, which is not installed, so ale-py plays instead.")
         config = config.replace(emulator="ale")
-    config = config.replace(**changes)
+    # Weights are the same on any layout, and play on whatever this machine has.
+    config = config.replace(**{"device": "auto", "devices": 1} | changes)
     if find_game(config.env.game).kind == "atari":
         atari.choose_emulator(config.env)
     programs = Programs(config)
@@ -43,9 +44,9 @@ def load_player(path: Path, which: str, changes: dict[str, Any]) -> tuple[Player
 
 
 class Policy:
-    """A trained agent for one environment. It keeps its own frame stack.
+    """A trained agent for one environment. It keeps its own frame stack and LSTM state.
 
-    Call it with each new frame, and `reset` it before each game.
+    Call it with each new frame and its reward, and `reset` it before each game.
     """
 
     def __init__(self, player: Player, seed: int) -> None:
@@ -61,9 +62,15 @@ class Policy:
         """Forget the game so far."""
         self._first = True
 
-    def __call__(self, observation: Any) -> int:
-        """The action for the newest frame, shaped as `make_env` gives it."""
+    def __call__(self, observation: Any, reward: float | None = None) -> int:
+        """The action for the newest frame, shaped as `make_env` gives it.
+
+        `reward` came with that frame. Only a network with `previous_reward` needs it, as
+        training perceived it: `info["perceived"]` from `make_env`.
+        """
         programs, spec = self._programs, self._programs.spec
+        if reward is None and programs.config.network.previous_reward and not self._first:
+            raise JaxrlError('this policy reads rewards: call policy(frame, info["perceived"])')
         frame = np.array(observation, spec.frame_dtype)
         if frame.shape != spec.frame_shape:
             raise JaxrlError(
@@ -71,6 +78,8 @@ class Policy:
                 f"not {frame.shape}"
             )
         step = spec.blank_step(1)._replace(frame=frame[None], first=np.array([self._first]))
+        if not self._first:
+            step = step._replace(perceived=np.array([reward or 0], np.float32))
         epsilon = np.float32(programs.config.run.eval_epsilon)
         self._actor, decision = programs.exploit(self._weights, self._actor, step, epsilon)
         self._first = False

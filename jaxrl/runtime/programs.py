@@ -1,15 +1,38 @@
-"""An agent's functions, compiled, and the shapes of its states."""
+"""An agent's functions, compiled for a run's devices, and the shapes of its states."""
 
-import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
-from jaxrl.agents.agent import Agent, Clock
-from jaxrl.agents.dqn import Dqn
+from jaxrl.agents.agent import Clock, Decision
+from jaxrl.agents.agents import AGENTS
 from jaxrl.envs.make import game_spec
 from jaxrl.envs.step import Step
 from jaxrl.runtime.config import Config
+from jaxrl.runtime.placement import SPLIT, WHOLE, Placement, layout_of, request_devices
+
+
+class Packet(NamedTuple):
+    """A step and the clock as two arrays, because each transfer to a device has its cost."""
+
+    frame: Any
+    numbers: Any
+    """[E, 9], the step's other fields and then the clock."""
+
+    @staticmethod
+    def of(step: Step, clock: Clock) -> "Packet":
+        """On the host."""
+        numbers = np.empty((len(step.frame), len(step) + 1), np.float32)
+        for column, value in enumerate((*step[1:], *clock)):
+            numbers[:, column] = value
+        return Packet(step.frame, numbers)
+
+    def open(self) -> tuple[Step, Clock]:
+        """On the device."""
+        reward, perceived, *flags, steps, games = self.numbers.T
+        step = Step(self.frame, reward, perceived, *(flag != 0 for flag in flags))
+        return step, Clock(steps[0], games[0])
 
 
 class Programs:
@@ -18,26 +41,62 @@ class Programs:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.spec = game_spec(config.env)
-        agent: Agent = Dqn(config, self.spec)
-        self.plan = agent.plan
+        if not jax.distributed.is_initialized():  # hosts ask before they join
+            request_devices(config.driver)
+        self.placement = placement = Placement(config.driver)
+        self._agent = agent = AGENTS[config.driver.agent](config, self.spec)
+        self.plan, self.sizes = agent.plan, agent.sizes()
+
+        # These use no mesh: they play, or make what is then placed.
         self.init_learner = jax.jit(agent.init_learner)
         self.init_actor = jax.jit(agent.init_actor, static_argnums=1)
-        self.init_memory = jax.jit(agent.init_memory)
         self.exploit = jax.jit(agent.exploit)
-        self.ready = jax.jit(agent.ready)
         self.schedules = jax.jit(agent.schedules)
-        self.learn = jax.jit(agent.learn, donate_argnums=(0, 1))
-        self.refresh = jax.jit(agent.refresh, donate_argnums=0)
-        self.collect = jax.jit(functools.partial(_collect, agent), donate_argnums=(1, 2))
 
         key = jax.ShapeDtypeStruct((2,), "uint32")
-        self.learner_shape = self.init_learner.eval_shape(key)
-        self.actor_shape = self.init_actor.eval_shape(key, config.env.num_envs)
-        self.memory_shape = self.init_memory.eval_shape()
+        actor_shape = self.init_actor.eval_shape(key, config.env.num_envs)
+        actor, memory = layout_of(actor_shape), layout_of(jax.eval_shape(agent.init_memory))
+        self.init_memory = placement.compile(agent.init_memory, (), memory)
+        self.learner_shape = placement.shapes(self.init_learner.eval_shape(key))
+        self.actor_shape = placement.shapes(actor_shape, actor)
+        self.memory_shape = placement.shapes(self.init_memory.eval_shape(), memory)
 
+        compile, both = placement.compile, (WHOLE, memory)
+        self.collect = compile(
+            self._collect, (WHOLE, actor, memory, SPLIT), (actor, memory, SPLIT), donate=(1, 2)
+        )
+        self.ready = compile(lambda state: agent.ready(state)[None], (memory,), SPLIT)
+        self.prepare = compile(self._prepare, (*both, SPLIT), both, donate=(0, 1))
+        self.learn = compile(self._learn, (*both, WHOLE), (*both, WHOLE, WHOLE), donate=(0, 1))
+        self.refresh = compile(agent.refresh, (WHOLE,), WHOLE, donate=(0,))
+        # The two halves of `collect`, for workers.
+        self.explore = jax.jit(self._explore, donate_argnums=1)
+        self.observe = jax.jit(self._observe, donate_argnums=0)
 
-def _collect(
-    agent: Agent, weights: Any, actor: Any, memory: Any, step: Step, clock: Clock
-) -> tuple[Any, Any, jax.Array]:
-    actor, decision = agent.explore(weights, actor, step, clock)
-    return actor, agent.observe(memory, step, decision), decision.action
+    def packet(self, step: Step, clock: Clock) -> Packet:
+        """This host's step, on the devices."""
+        return self.placement.send(Packet.of(step, clock), SPLIT)
+
+    def clock(self, clock: Clock) -> jax.Array:
+        """The clock on the devices. Floats have no 32-bit limit."""
+        return self.placement.send(np.array(clock, np.float32), WHOLE)
+
+    def _explore(self, weights: Any, actor: Any, packet: Packet) -> tuple[Any, Decision]:
+        return self._agent.explore(weights, actor, *packet.open())
+
+    def _observe(self, memory: Any, packets: list[Packet], decisions: list[Decision]) -> Any:
+        parts = zip(packets, decisions, strict=True)
+        packet, decision = jax.tree.map(lambda *arrays: jax.numpy.concatenate(arrays), *parts)
+        return self._agent.observe(memory, packet.open()[0], decision)
+
+    def _collect(
+        self, weights: Any, actor: Any, memory: Any, packet: Packet
+    ) -> tuple[Any, Any, jax.Array]:
+        actor, decision = self._explore(weights, actor, packet)
+        return actor, self._observe(memory, [packet], [decision]), decision.action
+
+    def _prepare(self, learner: Any, memory: Any, packet: Packet) -> tuple[Any, Any]:
+        return self._agent.prepare(learner, memory, packet.open()[0])
+
+    def _learn(self, learner: Any, memory: Any, clock: jax.Array) -> tuple:
+        return self._agent.learn(learner, memory, Clock(*clock))

@@ -14,7 +14,8 @@ class Interrupted(BaseException):
 class Signals:
     """While this is entered, a signal sets `received` and does nothing else."""
 
-    def __init__(self) -> None:
+    def __init__(self, alone: bool = True) -> None:
+        self.alone = alone
         self.received: int | None = None
         self._abandon = False
         self._handlers: dict[int, Any] = {}
@@ -31,10 +32,10 @@ class Signals:
 
     @contextlib.contextmanager
     def abandoning(self) -> Iterator[None]:
-        """Here a signal raises `Interrupted` at once."""
-        self._abandon = True
+        """Here a signal raises `Interrupted` at once, unless other hosts must stop in step."""
+        self._abandon = self.alone
         try:
-            if self.received:
+            if self.received and self.alone:
                 raise Interrupted
             yield
         finally:

@@ -20,6 +20,10 @@ class Tally:
     steps: int = 0
     games: int = 0
     updates: int = 0
+    issued: int = 0
+    """Updates started. `updates` counts them only once their metrics are fetched."""
+    published: int = 0
+    """`issued` when a lagging actor last got the weights."""
     seconds: float = 0.0
     recent: list[list[float]] = field(default_factory=list)
     average: float = 0.0
