@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxrl.errors import JaxrlError
 from jaxrl.losses import init_moments, update_moments
 from jaxrl.networks.config import NetworkConfig
+from jaxrl.networks.convolution import Conv, prefers_product
 from jaxrl.networks.layers import Linear, Mode, hidden_layer, kernel_init
 from jaxrl.shards import Shards
 
@@ -52,28 +53,22 @@ class Torso(nn.Module):
         return (x - background.value.mean) / 32
 
     def _convolve(self, x: jax.Array, mode: Mode) -> jax.Array:
-        batch, _, height, width = x.shape[:4]
-        x = jnp.moveaxis(x, 1, 3).reshape(batch, height, width, -1)
-        for i, (channels, kernel, stride) in enumerate(self.config.convolutions()):
-            if kernel > min(x.shape[1:3]):
+        config, (batch, _, height, width) = self.config, x.shape[:4]
+        x, layers = jnp.moveaxis(x, 1, 3).reshape(batch, height, width, -1), config.convolutions()
+        if product := prefers_product(x.shape, layers[0]):
+            x = x.swapaxes(0, 3)
+        for i, layer in enumerate(layers):
+            if layer.kernel > min(x.shape[1:3]):
                 raise JaxrlError(
                     f"frames of {height}x{width} are too small for --convs "
-                    f"{','.join(self.config.convs)}: raise --frame-size or use smaller kernels"
+                    f"{','.join(config.convs)}: raise --frame-size or use smaller kernels"
                 )
-            x = nn.Conv(
-                channels,
-                (kernel, kernel),
-                stride,
-                "VALID",
-                kernel_init=kernel_init(self.config),
-                dtype=self.config.precision,
-                name=f"conv{i}",
-            )(x)
-            x = self._activate(x, i, mode)
-        return x
+            x = Conv(layer, kernel_init(config), config.precision, product, name=f"conv{i}")(x)
+            x = self._activate(x, i, mode, channels=0 if product else -1)
+        return x.swapaxes(0, 3) if product else x
 
-    def _activate(self, x: jax.Array, index: int, mode: Mode) -> jax.Array:
+    def _activate(self, x: jax.Array, index: int, mode: Mode, channels: int = -1) -> jax.Array:
         if self.config.norm == "batch":
-            frozen, axis = mode is not Mode.LEARN, self.shards.axis
-            x = nn.BatchNorm(frozen, momentum=0.9, axis_name=axis, name=f"batch_norm{index}")(x)
+            frozen, name = mode is not Mode.LEARN, f"batch_norm{index}"
+            x = nn.BatchNorm(frozen, channels, 0.9, axis_name=self.shards.axis, name=name)(x)
         return nn.relu(x)
