@@ -5,10 +5,25 @@ atari57_scores.csv holds DeepMind's published random and human scores (up to 30 
 """
 
 import csv
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from importlib import resources
+from typing import NamedTuple
 
 import numpy as np
+
+Statistic = Callable[[Sequence[np.ndarray]], np.ndarray]
+"""From each game's scores, [..., runs of that game], to [...]."""
+
+_RESAMPLES = 10_000
+
+
+class Estimate(NamedTuple):
+    """A statistic and its 95% interval, which is NaN where there is nothing to resample."""
+
+    value: float
+    low: float
+    high: float
 
 
 def confidence_interval(scores: Sequence[float]) -> tuple[float, float] | None:
@@ -21,13 +36,52 @@ def confidence_interval(scores: Sequence[float]) -> tuple[float, float] | None:
     return float(np.mean(scores) - radius), float(np.mean(scores) + radius)
 
 
+@functools.cache
+def reference_scores() -> dict[str, tuple[float, float]]:
+    """The random and the human score of each of the 57 games, by ROM."""
+    table = resources.files(__package__).joinpath("atari57_scores.csv").read_text()
+    rows = csv.DictReader(table.splitlines())
+    return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
+
+
 def human_normalized(rom: str, score: float) -> float | None:
     """(score − random) / (human − random); None for a game outside the 57."""
-    table = resources.files(__package__).joinpath("atari57_scores.csv").read_text()
-    for row in csv.DictReader(table.splitlines()):
-        if row["game"] == rom:
-            return (score - float(row["random"])) / (float(row["human"]) - float(row["random"]))
-    return None
+    if rom not in reference_scores():
+        return None
+    random, human = reference_scores()[rom]
+    return (score - random) / (human - random)
+
+
+def mean_of_games(games: Sequence[np.ndarray]) -> np.ndarray:
+    """A `Statistic`: the mean over games of each game's mean over runs."""
+    return np.mean([runs.mean(-1) for runs in games], axis=0)
+
+
+def median_of_games(games: Sequence[np.ndarray]) -> np.ndarray:
+    """A `Statistic`: the median over games of each game's mean over runs."""
+    return np.median([runs.mean(-1) for runs in games], axis=0)
+
+
+def interquartile_mean(games: Sequence[np.ndarray]) -> np.ndarray:
+    """A `Statistic`: the mean of all N runs but the ⌊N/4⌋ lowest and the ⌊N/4⌋ highest."""
+    from scipy.stats import trim_mean  # slow to import
+
+    return trim_mean(np.concatenate(games, axis=-1), 0.25, axis=-1)
+
+
+def stratified_bootstrap(statistic: Statistic, games: Sequence[np.ndarray]) -> Estimate:
+    """The statistic of each game's scores [runs], with a percentile interval.
+
+    Each resample draws every game's runs with replacement from that game alone (Agarwal et al.,
+    2021). The draws are seeded. SciPy's `bootstrap` would refuse a game with a single run.
+    """
+    value = float(statistic(games))
+    if all(len(runs) == 1 for runs in games):
+        return Estimate(value, np.nan, np.nan)
+    generator = np.random.default_rng(0)
+    resampled = [generator.choice(runs, (_RESAMPLES, len(runs))) for runs in games]
+    low, high = np.percentile(statistic(resampled), [2.5, 97.5])
+    return Estimate(value, float(low), float(high))
 
 
 def trailing_mean(values: Sequence[float], window: int) -> np.ndarray:

@@ -1,0 +1,66 @@
+"""Many runs' scores, gathered by variant and game."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl.reports.statistics import (
+    Estimate,
+    Statistic,
+    reference_scores,
+    stratified_bootstrap,
+)
+
+
+class Scored(NamedTuple):
+    """A finished run."""
+
+    name: str
+    variant: str
+    """The label of `values`."""
+    values: dict[str, Any]
+    """The settings that the sweep varies."""
+    game: str
+    rom: str | None
+    """Its key among the published scores, if the game has any."""
+    seed: int
+    steps: int
+    """The length that was asked for."""
+    curve: np.ndarray
+    """[N, 2]: rising steps, and the score from each one on. N is at least 1."""
+
+    def score(self, step: float = np.inf) -> float:
+        """The score at a step, by default the last. NaN before the first."""
+        known = np.searchsorted(self.curve[:, 0], step, side="right")
+        return float(self.curve[known - 1, 1]) if known else np.nan
+
+    def normalized(self, step: float = np.inf) -> float:
+        """(score − random) / (human − random). NaN for a game without those scores."""
+        random, human = reference_scores().get(self.rom or "", (np.nan, np.nan))
+        return (self.score(step) - random) / (human - random)
+
+
+def by_variant(runs: Sequence[Scored]) -> dict[str, list[Scored]]:
+    """Variants in the order in which they first appear."""
+    names = dict.fromkeys(run.variant for run in runs)
+    return {name: [run for run in runs if run.variant == name] for name in names}
+
+
+def by_game(runs: Sequence[Scored]) -> dict[str, list[Scored]]:
+    """Games and seeds in order, so that the bootstrap does not depend on the order of `runs`."""
+    games: dict[str, list[Scored]] = {}
+    for run in sorted(runs, key=lambda run: (run.game, run.seed)):
+        games.setdefault(run.game, []).append(run)
+    return games
+
+
+def estimate(
+    statistic: Statistic, runs: Sequence[Scored], normalized: bool, step: float = np.inf
+) -> Estimate:
+    """A statistic of one variant's runs at a step. NaN unless each of them has a score there."""
+    read = Scored.normalized if normalized else Scored.score
+    games = [np.array([read(run, step) for run in seeds]) for seeds in by_game(runs).values()]
+    if np.isnan(np.concatenate(games)).any():
+        return Estimate(np.nan, np.nan, np.nan)
+    return stratified_bootstrap(statistic, games)
