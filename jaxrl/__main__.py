@@ -2,10 +2,10 @@
 
 import sys
 
-from jaxrl import evaluate, plot, train, watch
+from jaxrl import evaluate, plot, sweep, train, watch
 from jaxrl.errors import unknown
 
-_COMMANDS = {"train": train, "evaluate": evaluate, "watch": watch, "plot": plot}
+_COMMANDS = {"train": train, "evaluate": evaluate, "watch": watch, "plot": plot, "sweep": sweep}
 
 
 def main() -> int:

@@ -33,15 +33,21 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise JaxrlError(f"{message} (see --help)")
 
-    def add_settings(self, names: Collection[str]) -> None:
-        """A flag for each of these settings. Values stay text until the config parses them."""
+    def add_settings(self, names: Collection[str], several: bool = False) -> None:
+        """A flag for each of these settings. Values stay text until the config parses them.
+
+        With `several`, a flag that takes one value takes one or more.
+        """
         for section in SECTIONS.values():
             group = self.add_argument_group(section.__doc__.partition(".")[0])
             group.description = section.__doc__.partition(".")[2].strip() or None
             for field in dataclasses.fields(section):
                 if field.name in names:
                     help = field.metadata["help"].replace("%", "%%")
-                    group.add_argument(flag(field.name), help=help, **_options(field.type))
+                    options = _options(field.type)
+                    if several and "action" not in options:
+                        options.setdefault("nargs", "+")
+                    group.add_argument(flag(field.name), help=help, **options)
 
     def add_play_arguments(self, games: int) -> None:
         """The arguments of a command that plays a run's agent."""

@@ -5,7 +5,8 @@ from tests.helpers import ROOT
 # Imports point down this list, and never sideways within a line.
 LAYERS = [
     {"__main__"},
-    {"train", "evaluate", "watch", "plot"},
+    {"train", "evaluate", "watch", "plot", "sweep"},
+    {"sweeps"},
     {"cli", "configure"},
     {"presets"},
     {"runtime"},

@@ -1,0 +1,130 @@
+"""Train on many games, seeds and settings, and report. Run it again to finish what is missing."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxrl.cli import Parser, run_command
+from jaxrl.errors import JaxrlError
+from jaxrl.presets import PRESETS
+from jaxrl.runtime.config import Config
+from jaxrl.settings import count, flag
+from jaxrl.sweeps.results import SweepResult
+
+__all__ = ["SweepResult", "report", "sweep"]
+
+PathLike = str | os.PathLike[str]
+
+_LISTS = """\
+Give a setting several values to vary it: --learning-rate 1e-3 3e-4, or 1e-3,3e-4.
+For a switch or a list, use --vary dueling true false, or --vary dense 128 256,256."""
+
+
+def sweep(
+    preset: str | Iterable[str] | None = None,
+    *,
+    out: PathLike,
+    games: str | Iterable[str] | None = None,
+    seeds: int | str | Iterable[int | str] | None = None,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    config: PathLike | None = None,
+    jobs: int | str | None = None,
+    task_index: int | str | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> SweepResult:
+    """Do what `python -m jaxrl.sweep` does, and return the result.
+
+    A run that fails raises nothing: it is named in the result's `failed`.
+
+    Args:
+        preset: one, or several to compare.
+        out: the sweep folder.
+        games: names, of which "atari57" stands for the 57.
+        seeds: the seeds themselves, as in `range(3)` or "0-2".
+        vary: values by setting, as in `{"dense": [128, (256, 256)]}`.
+        config: a TOML file of fixed settings.
+        jobs: the most runs at once; by default as many as fit.
+        task_index: train only this run of the grid. It reports only if no other is left.
+        quiet: show warnings only.
+        settings: as for `train`. A list of single values varies one: `n_step=[1, 3]`.
+
+    Raises:
+        JaxrlError: for bad input, before any run starts.
+        KeyboardInterrupt: after Ctrl-C, once the runs are saved. SIGTERM gives `SystemExit`.
+    """
+    most = None if jobs is None else count("jobs", jobs)
+    task = None if task_index is None else count("task_index", task_index, least=0)
+    for name, values in {"preset": preset, "game": games, "seed": seeds}.items():
+        if values is not None:
+            if name in settings:
+                raise JaxrlError(f"{flag(name)} is given twice: keep one")
+            settings[name] = values
+
+    from jaxrl.sweeps.folder import SweepFolder
+    from jaxrl.sweeps.grid import Grid
+    from jaxrl.sweeps.launch import run_sweep
+
+    grid = Grid(None if config is None else Path(config).expanduser(), settings, vary or {})
+    return run_sweep(grid, SweepFolder(Path(out)), most, task, quiet)
+
+
+def report(folder: PathLike) -> SweepResult:
+    """Write a sweep's report from the runs that have finished, and train nothing."""
+    from jaxrl.sweeps.folder import SweepFolder
+    from jaxrl.sweeps.reporting import write_report
+
+    return write_report(SweepFolder(Path(folder)))
+
+
+def _parser() -> Parser:
+    parser = Parser("sweep", f"{__doc__}\n{_LISTS}\n\npresets: {', '.join(PRESETS)}")
+    parser.usage = "%(prog)s PRESET --games G ... --seeds S ... --out DIR [...]"
+    add = parser.add_argument
+    add("preset", nargs="*", metavar="PRESET", help="one of those above, or several to compare")
+    lists: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add("--games", "--game", **lists, metavar="G", help="names, or atari57")
+    add("--seeds", "--seed", **lists, metavar="S", help="such as 0 1 2, or 0-2; 0 by default")
+    add("--out", metavar="DIR", help="the sweep folder")
+    add("--vary", nargs="+", action="append", metavar=("NAME", "VALUE"), help="a setting's values")
+    add("--config", metavar="FILE.toml", help="fixed settings, named as the flags are")
+    add("--jobs", metavar="N", help="the most runs at once; by default as many as fit")
+    add("--task-index", metavar="I", help="train only run I, counted from 0, as in a job array")
+    add("--report", metavar="DIR", help="write this sweep's report, and train nothing")
+    add("--quiet", action="store_true", help="show warnings only")
+    parser.add_settings(Config.of({}).settings().keys() - {"preset", "game", "seed"}, several=True)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The command line."""
+    failed: dict[str, Path] = {}
+
+    def command() -> None:
+        arguments = _parser().read(argv)
+        if "report" in arguments:
+            folder, quiet = arguments.pop("report"), arguments.pop("quiet", False)
+            if arguments:
+                raise JaxrlError("--report DIR reads the sweep from DIR: drop the other arguments")
+            result = report(folder)
+            print("" if quiet else result, end="")
+            return
+        if "out" not in arguments:
+            raise JaxrlError("name the sweep's folder with --out DIR")
+        vary = {}
+        for name, *values in arguments.pop("vary", []):
+            if name in vary:
+                raise JaxrlError(f"{flag(name)} is given twice: keep one")
+            vary[name] = values
+        failed.update(sweep(vary=vary, **arguments).failed)
+
+    status = run_command(command)
+    for name, log in failed.items():
+        print(f"error: {name} failed: see {log}", file=sys.stderr)
+    return 1 if failed else status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Many runs as one experiment: their grid, folder, processes and report."""

@@ -1,0 +1,50 @@
+"""One run of a sweep."""
+
+import re
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+from jaxrl.runtime.config import Config
+
+_LONGEST_NAME = 120
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A game, a seed and a value of each varied setting."""
+
+    choices: dict[str, Any]
+    """Those by name, with any setting that the game's id brings."""
+    varied: tuple[str, ...]
+    config: Config
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The varied settings, parsed."""
+        settings = self.config.settings()
+        return {name: settings[name] for name in self.varied}
+
+    @property
+    def variant(self) -> str:
+        """What this cell shares with the other games and seeds that it is averaged with."""
+        return " ".join(self._assignments()) or self.config.run.preset
+
+    @property
+    def name(self) -> str:
+        """Its folder's name, which stays the same as the sweep grows."""
+        text = "-".join([self.config.env.game, *self._assignments()])
+        safe = re.sub(r"[^\w.,=@+-]+|^\W", "_", text, flags=re.ASCII)[:_LONGEST_NAME]
+        if safe != text:  # different values must not come to share a folder
+            safe += f"-{zlib.crc32(text.encode(errors='backslashreplace')):08x}"
+        return f"{safe}-seed{self.config.run.seed}"
+
+    def _assignments(self) -> list[str]:
+        return [f"{name}={spell(value)}" for name, value in self.values.items()]
+
+
+def spell(value: Any) -> str:
+    """A setting's value as it is typed."""
+    if isinstance(value, tuple):
+        return ",".join(map(spell, value))
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)

@@ -1,0 +1,100 @@
+"""The sweep folder: its layout, its list of runs and its locks."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import filelock
+
+from jaxrl.errors import JaxrlError
+from jaxrl.runtime.config import Config
+from jaxrl.runtime.files import write_text
+from jaxrl.runtime.folder import RunFolder
+from jaxrl.sweeps.cell import Cell
+
+FORMAT = 1
+
+
+class SweepFolder:
+    """The paths in a sweep folder. Nothing in it records where it is, so it can be moved."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path = path.expanduser()
+        self.manifest = path / "sweep.json"
+        self.runs = path / "runs"
+        self.logs = path / "logs"
+        self.configs = path / "configs"
+        self.report = path / "report.md"
+        self.scores = path / "scores.csv"
+        self.summary = path / "summary.csv"
+        self.curves = path / "curves.png"
+
+    def run(self, cell: Cell) -> RunFolder:
+        """A cell's run folder."""
+        return RunFolder(self.runs / cell.name)
+
+    def log(self, cell: Cell) -> Path:
+        """Where a cell's process prints."""
+        return self.logs / f"{cell.name}.log"
+
+    def check_usable(self) -> None:
+        """Refuse a folder in which a new sweep would overwrite anything."""
+        if self.path.exists() and not self.path.is_dir():
+            raise JaxrlError(f"--out {self.path} is a file, not a folder")
+        paths = [*vars(self).values(), RunFolder(self.path).manifest]
+        taken = [path for path in paths if path != self.path and path.exists()]
+        # The manifest is written first, so looking for it last allows for a sweep just starting.
+        if taken and not self.manifest.exists():
+            raise JaxrlError(f"{taken[0]} belongs to no sweep: choose another --out")
+
+    def cells(self) -> list[Cell]:
+        """Every run that was ever asked for here."""
+        if not self.manifest.exists():
+            return []
+        try:
+            manifest = json.loads(self.manifest.read_bytes())
+            if manifest["format"] <= FORMAT:
+                varied = tuple(manifest["varied"])
+                cells = [
+                    Cell(dict(run["choices"]), varied, Config.of(run["settings"]))
+                    for run in manifest["runs"]
+                ]
+                return list({cell.name: cell for cell in cells}.values())
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise JaxrlError(f"{self.manifest} is damaged: {error}") from error
+        raise JaxrlError(
+            f"{self.path} has format {manifest['format']}, which is newer than the "
+            f"{FORMAT} that this jaxrl reads: upgrade jaxrl"
+        )
+
+    def record(self, cells: Sequence[Cell]) -> None:
+        """Add to the list of runs. Hold `lock` from before these were checked against it."""
+        recorded = self.cells()
+        names = {cell.name for cell in recorded}
+        if new := [cell for cell in cells if cell.name not in names]:
+            runs = [{"choices": c.choices, "settings": c.config.settings()} for c in recorded + new]
+            manifest = {"format": FORMAT, "varied": new[0].varied, "runs": runs}
+            write_text(self.manifest, json.dumps(manifest, indent=1) + "\n")
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """Take a turn at the list of runs or the report."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self.path / ".lock"):
+            yield
+
+    def claim(self, cell: Cell) -> contextlib.ExitStack | None:
+        """The right to train a cell, until it is closed. None while another process has it."""
+        self.logs.mkdir(exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            try:
+                # A trainer takes seconds to reach its own lock, and this one covers them.
+                lock = filelock.FileLock(self.logs / f".{cell.name}.lock", timeout=0)
+                stack.enter_context(lock)
+                if self.run(cell).path.is_dir():
+                    with self.run(cell).lock():  # a killed sweep's run may still be saving
+                        pass
+            except (filelock.Timeout, JaxrlError):
+                return None
+            return stack.pop_all()

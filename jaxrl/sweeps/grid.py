@@ -1,0 +1,144 @@
+"""From lists of games, seeds and values to a sweep's cells."""
+
+import dataclasses
+import itertools
+import math
+import re
+import typing
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxrl.configure import configure, overrides
+from jaxrl.envs.names import rom_title
+from jaxrl.errors import JaxrlError
+from jaxrl.reports.statistics import reference_scores
+from jaxrl.runtime.config import SECTIONS, Config, check_name
+from jaxrl.runtime.config_file import read_settings
+from jaxrl.runtime.folder import RunFolder
+from jaxrl.settings import flag
+from jaxrl.sweeps.cell import Cell, spell
+
+_MOST_RUNS = 100_000
+_KINDS = {f.name: f.type for section in SECTIONS.values() for f in dataclasses.fields(section)}
+
+
+class Grid:
+    """What one command asks for. `settings` and `vary` include the preset, game and seed."""
+
+    def __init__(
+        self, file: Path | None, settings: Mapping[str, Any], vary: Mapping[str, Any]
+    ) -> None:
+        self._file = read_settings(file) if file else {}
+        self._lists = _lists(settings, vary)
+        game, seed = self._file.pop("game", None), self._file.pop("seed", 0)
+        self._games = _games(self._lists.pop("game", [] if game is None else [game]))
+        self._seeds = _seeds(self._lists.pop("seed", [seed]))
+        if not {"preset", "init_from"} & {*self._lists, *self._file}:
+            raise JaxrlError("name the preset to sweep, such as dqn-fast (see --help)")
+        runs = math.prod(map(len, [*self._lists.values(), self._games, self._seeds]))
+        if runs > _MOST_RUNS:
+            raise JaxrlError(f"that is {runs:,} runs, and a sweep has at most {_MOST_RUNS:,}")
+
+    def cells(self, recorded: Sequence[Cell]) -> list[Cell]:
+        """Variants, then games, then seeds. They must agree with the sweep's `recorded` cells."""
+        varied = self._varied(recorded)
+        for cell in recorded:
+            _check_same(cell, self._configure(cell.choices, varied))
+        known, cells = {cell.name: cell for cell in recorded}, {}
+        lists = [self._lists[name] for name in varied]
+        for *values, game, seed in itertools.product(*lists, self._games, self._seeds):
+            choices = game | dict(zip(varied, values, strict=True)) | {"seed": seed}
+            config = self._configure(choices, varied)
+            parsed = config.settings()
+            cell = Cell({name: parsed[name] for name in [*choices, "game"]}, varied, config)
+            _check_same(known.setdefault(cell.name, cell), config)
+            cells[cell.name] = cell
+        new = cells.keys() - {cell.name for cell in recorded}
+        for source in {cells[name].config.run.init_from for name in new}:
+            if source is not None:
+                RunFolder(Path(source)).read_config()
+        return list(cells.values())
+
+    def _varied(self, recorded: Sequence[Cell]) -> tuple[str, ...]:
+        varied = tuple(sorted(name for name, values in self._lists.items() if len(values) > 1))
+        if not recorded:
+            return varied
+        before = recorded[0].varied
+        for name in varied:
+            if name not in before:
+                raise JaxrlError(f"this sweep began with one {flag(name)}: change --out to vary it")
+        for name in before:
+            if name not in self._lists:
+                raise JaxrlError(f"this sweep varies {flag(name)}: give it values, or change --out")
+        return before
+
+    def _configure(self, choices: dict[str, Any], varied: tuple[str, ...]) -> Config:
+        fixed = {name: values[0] for name, values in self._lists.items() if name not in varied}
+        return configure(None, None, self._file | choices | fixed)
+
+
+def _check_same(cell: Cell, config: Config) -> None:
+    before = cell.config.settings()
+    for name, value in config.settings().items():
+        if value != before[name]:
+            raise JaxrlError(
+                f"the sweep's run {cell.name} has {flag(name)} {spell(before[name])}, and cannot "
+                f"also have {spell(value)}: use another --out for that"
+            )
+
+
+def _lists(settings: Mapping[str, Any], vary: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Every given setting's values: one if it is fixed."""
+    lists = {}
+    for typed, given in [*settings.items(), *vary.items()]:
+        name = typed.replace("-", "_")
+        check_name(name)
+        if name in lists:
+            raise JaxrlError(f"{flag(name)} is given twice: keep one")
+        values = list(given) if _is_list(given) else [given]
+        if typing.get_origin(_KINDS[name]) is tuple:
+            if name in settings and not any(map(_is_list, values)):
+                values = [values]
+        elif _KINDS[name] not in (str, str | None) or name in ("game", "preset"):
+            values = [part for value in values for part in _split(name, value)]
+        if not values:
+            raise JaxrlError(f"{flag(name)} needs at least one value")
+        lists[name] = values
+    return lists
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
+def _split(name: str, value: Any) -> list[Any]:
+    if not isinstance(value, str):
+        return [value]
+    if re.search(r"\d,0\d\d(,|$)", value):
+        raise JaxrlError(f"{flag(name)} {value}: commas separate values, so write 1000 or 1k")
+    return [part.strip() for part in value.split(",") if part.strip()]
+
+
+def _games(typed: list[Any]) -> list[dict[str, Any]]:
+    """Each game's name and what its id brings. With none, the preset chooses."""
+    games: list[dict[str, Any]] = []
+    for name in typed:
+        if re.fullmatch(r"atari[-_]?57", str(name).lower()):
+            games += [{"game": rom_title(rom)} for rom in reference_scores()]
+        else:
+            games.append(overrides(None, {"game": name}))
+    return games or [{}]
+
+
+def _seeds(typed: list[Any]) -> list[Any]:
+    seeds: list[Any] = []
+    for seed in typed:
+        if span := re.fullmatch(r"(\d{1,10})-(\d{1,10})", str(seed)):
+            first, last = map(int, span.groups())
+            if not 0 <= last - first < _MOST_RUNS:
+                raise JaxrlError(f"--seeds {seed} must rise, and by less than {_MOST_RUNS:,}")
+            seeds += range(first, last + 1)
+        else:
+            seeds.append(seed)
+    return seeds

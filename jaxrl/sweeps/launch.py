@@ -1,0 +1,53 @@
+"""A sweep from start to end: the checks before it, its runs, and the words around it."""
+
+import dataclasses
+import shlex
+
+from jaxrl.errors import JaxrlError
+from jaxrl.sweeps.dashboard import Dashboard
+from jaxrl.sweeps.folder import SweepFolder
+from jaxrl.sweeps.grid import Grid
+from jaxrl.sweeps.machine import Machine
+from jaxrl.sweeps.probe import probe
+from jaxrl.sweeps.reporting import write_report
+from jaxrl.sweeps.results import SweepResult
+from jaxrl.sweeps.scheduler import Scheduler
+from jaxrl.sweeps.status import is_finished
+
+
+def run_sweep(
+    grid: Grid, folder: SweepFolder, jobs: int | None, task: int | None, quiet: bool
+) -> SweepResult:
+    """Check everything, and only then record the cells, train what is missing and report."""
+    folder.check_usable()
+    recorded = folder.cells()
+    cells = grid.cells(recorded)
+    if task is not None and task >= len(cells):
+        raise JaxrlError(f"--task-index must be from 0 to {len(cells) - 1}, not {task}")
+    own = cells if task is None else [cells[task]]
+    missing = [cell for cell in own if not is_finished(folder.run(cell), cell.config)]
+    dashboard, failed = Dashboard(folder, own, quiet), {}
+    dashboard.say(f"Sweep     {len(own)} run(s), of which {len(missing)} to do")
+    names = {cell.name for cell in recorded}
+    new = [cell for cell in cells if cell.name not in names]
+    if missing or new:
+        findings, jobs = probe([*own, *new]), jobs or len(own)
+        machine = Machine.here(findings)
+        needs = machine.needs(own, findings.replay, jobs)
+        with folder.lock():
+            # Checked again, as another process may have recorded cells meanwhile.
+            if [cell.name for cell in grid.cells(folder.cells())] != [cell.name for cell in cells]:
+                raise JaxrlError(f"another sweep has just begun in {folder.path}: change --out")
+            folder.record(cells)
+        scheduler = Scheduler(folder, machine, needs, jobs, dashboard)
+        failed = {cell.name: folder.log(cell) for cell in scheduler.run(missing)}
+
+    # Of an array's tasks, only the last to end has a whole sweep to report on.
+    left = [c.name for c in folder.cells() if not is_finished(folder.run(c), c.config)]
+    if task is not None and left:
+        command = shlex.join(["python", "-m", "jaxrl.sweep", f"--report={folder.path}"])
+        dashboard.say(f"{len(left)} run(s) are unfinished. For a report on the others: {command}")
+        return SweepResult(folder.path, [], [], left, failed, "")
+    result = write_report(folder)
+    dashboard.say(f"\n{result}\nFolder    {folder.path}")
+    return dataclasses.replace(result, failed=failed)

@@ -1,0 +1,116 @@
+"""The cores, memory and accelerators that a sweep shares out among its runs."""
+
+import contextlib
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from jaxrl.errors import JaxrlError
+from jaxrl.sweeps.cell import Cell
+from jaxrl.sweeps.probe import Findings
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# An allowance for all but replay: the libraries, the compiler, the network and the emulators.
+_CPU_RUN_BYTES, _ACCELERATED_RUN_BYTES = 1_500_000_000, 4_000_000_000
+
+
+class Need(NamedTuple):
+    """What a run takes. `memory` is bytes on the host."""
+
+    cores: int
+    accelerators: int
+    memory: int
+
+
+class Share(NamedTuple):
+    """What a run was given, and the environment variables that keep it to that."""
+
+    cores: list[int]
+    accelerators: list[str]
+    memory: int
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What this process may use."""
+
+    cores: list[int]
+    memory: int
+    platform: str
+    accelerators: list[str]
+
+    @staticmethod
+    def here(findings: Findings) -> "Machine":
+        """Within any affinity mask, container limit and CUDA_VISIBLE_DEVICES."""
+        cores = list(range(os.cpu_count() or 1))
+        if hasattr(os, "sched_getaffinity"):
+            cores = sorted(os.sched_getaffinity(0))
+        memory = psutil.virtual_memory().total
+        for path in _CGROUP_LIMITS:
+            with contextlib.suppress(OSError, ValueError):
+                memory = min(memory, int(Path(path).read_text()))
+        count = 0 if findings.platform == "cpu" else findings.devices
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES") if findings.platform == "gpu" else None
+        names = visible.split(",") if visible else [str(index) for index in range(count)]
+        return Machine(cores, memory, findings.platform, names[:count])
+
+    def free_memory(self) -> int:
+        """Bytes that other programs leave."""
+        return min(self.memory, psutil.virtual_memory().available)
+
+    def needs(self, cells: Sequence[Cell], replay: dict[str, int], jobs: int) -> dict[str, Need]:
+        """Each cell's need by name, with spare cores dealt out evenly.
+
+        A run's arithmetic depends on its number of cores. So that depends on the whole grid and
+        the whole machine, and not on which runs are left or what is free at the moment.
+        """
+        least = {cell.name: self._least(cell, replay[cell.name]) for cell in cells}
+        at_once = min(jobs, len(cells), max(map(self._copies, least.values())))
+        even = len(self.cores) // at_once
+        return {name: need._replace(cores=max(need.cores, even)) for name, need in least.items()}
+
+    def allot(self, need: Need, taken: Collection[Share], memory: int) -> Share | None:
+        """A share beside those `taken`, with `memory` bytes for all. A lone run always fits."""
+        busy_cores = {core for share in taken for core in share.cores}
+        busy = {name for share in taken for name in share.accelerators}
+        cores = [core for core in self.cores if core not in busy_cores][: need.cores]
+        names = [name for name in self.accelerators if name not in busy][: need.accelerators]
+        if len(cores) < need.cores or len(names) < need.accelerators:
+            return None
+        if taken and need.memory + sum(share.memory for share in taken) > memory:
+            return None
+        variables = {} if names else {"JAX_PLATFORMS": "cpu"}
+        if self.platform == "gpu":
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(names)
+        return Share(cores, names, need.memory, variables)
+
+    def _least(self, cell: Cell, replay: int) -> Need:
+        settings = cell.config.settings()
+        device, devices = settings.get("device", "auto"), settings.get("devices", 1)
+        cores = min(
+            max(devices, settings["threads"], settings.get("workers") or 1), len(self.cores)
+        )
+        if device not in ("auto", "cpu", self.platform):
+            raise JaxrlError(f"--device {device}: JAX finds no {device.upper()} here")
+        if "cpu" in (device, self.platform):
+            if replay > self.memory:
+                raise JaxrlError(
+                    f"{cell.name}: the replay needs {replay / 1e9:,.2f} GB, but there is only "
+                    f"{self.memory / 1e9:,.2f} GB of memory: lower --replay-size"
+                )
+            return Need(cores, 0, replay + _CPU_RUN_BYTES)
+        if devices > (found := len(self.accelerators)):
+            raise JaxrlError(f"--devices {devices}: JAX finds {found} {self.platform.upper()}(s)")
+        # Only GPUs can be dealt out; a process takes every chip of any other kind.
+        return Need(cores, devices if self.platform == "gpu" else found, _ACCELERATED_RUN_BYTES)
+
+    def _copies(self, need: Need) -> int:
+        limits = [len(self.cores) // need.cores, self.memory // need.memory]
+        if need.accelerators:
+            limits.append(len(self.accelerators) // need.accelerators)
+        return max(min(limits), 1)

@@ -1,0 +1,75 @@
+"""What only JAX can say about a sweep, asked in a process that then frees the accelerator."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxrl.errors import JaxrlError
+from jaxrl.runtime.config import Config
+from jaxrl.sweeps.cell import Cell
+from jaxrl.sweeps.child import environment
+
+# Neither the fit of a config to its game nor the size of its replay depends on these.
+_NEUTRAL = {"seed": 0, "device": "auto", "devices": 1}
+
+
+class Findings(NamedTuple):
+    """JAX's default platform, its number of devices, and each cell's bytes of replay by name."""
+
+    platform: str
+    devices: int
+    replay: dict[str, int]
+
+
+def probe(cells: Sequence[Cell]) -> Findings:
+    """Refuse any cell whose settings do not fit its game, and measure the rest."""
+    questions: dict[str, str] = {}
+    keys = {}
+    for cell in cells:
+        settings = {k: _NEUTRAL.get(k, value) for k, value in cell.config.settings().items()}
+        keys[cell.name] = key = json.dumps(settings)
+        questions.setdefault(key, cell.name)
+    variables = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    if all(cell.config.settings().get("device") == "cpu" for cell in cells):
+        variables["JAX_PLATFORMS"] = "cpu"
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "answer.json"  # not stdout, on which a game may print
+        process = subprocess.run(
+            [sys.executable, "-m", __name__, str(path)],
+            input=json.dumps(questions),
+            env=environment(variables),
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if process.returncode:
+            reason = process.stderr.strip().rpartition("\n")[2] or f"status {process.returncode}"
+            raise JaxrlError(f"cannot check the sweep's runs: {reason}")
+        answer = json.loads(path.read_bytes())
+    if "error" in answer:
+        raise JaxrlError(answer["error"])
+    replay = {name: answer["replay"][key] for name, key in keys.items()}
+    return Findings(answer["platform"], answer["devices"], replay)
+
+
+def _answer(questions: dict[str, str]) -> dict[str, Any]:
+    import jax
+
+    from jaxrl.runtime.capacity import tree_bytes
+    from jaxrl.runtime.programs import Programs
+
+    platform, devices, replay = jax.default_backend(), jax.local_device_count(), {}
+    for key, name in questions.items():
+        try:
+            replay[key] = tree_bytes(Programs(Config.of(json.loads(key))).memory_shape)
+        except JaxrlError as error:
+            return {"error": f"{name}: {error}"}
+    return {"platform": platform, "devices": devices, "replay": replay}
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).write_text(json.dumps(_answer(json.load(sys.stdin))))

@@ -1,0 +1,246 @@
+"""The command, on real processes and on run folders written by hand."""
+
+import concurrent.futures
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from jaxrl.sweep import main, report, sweep
+from jaxrl.sweeps import launch, scheduler
+from jaxrl.sweeps.folder import SweepFolder
+from jaxrl.sweeps.grid import Grid
+from jaxrl.sweeps.probe import Findings
+from jaxrl.train import train
+from tests.helpers import ROOT, TINY, contents, flags, python
+
+REPORT = ("report.md", "scores.csv", "summary.csv", "curves.png")
+
+
+def record(path, **settings):
+    folder, cells = SweepFolder(path), Grid(None, {"preset": "dqn-fast"} | settings, {}).cells([])
+    with folder.lock():
+        folder.record(cells)
+    return folder, cells
+
+
+def write_run(folder, cell, scores, saved=None):
+    """A run with a game every ten steps, and weights from the step `saved`."""
+    run = folder.run(cell)
+    with run.create(cell.config):
+        rows = [f"{10 * n},0,0,{score}\n" for n, score in enumerate(scores, 1)]
+        run.games.write_text("step,frames,seconds,score\n" + "".join(rows))
+        (run.weights / f"0001-step-{saved or cell.config.run.steps}").mkdir(parents=True)
+    return run
+
+
+def test_the_report_by_hand(tmp_path, capsys):
+    # Random and human: Boxing 0.1 and 12.1, Freeway 0 and 29.6, Pong -20.7 and 14.6.
+    scores = {
+        "Boxing": [0.1, 12.1, 60.1],  # 0, 1, 5
+        "Freeway": [7.4, 14.8, 22.2],  # 0.25, 0.5, 0.75
+        "Pong": [-20.7, 14.6, 14.6],  # 0, 1, 1
+        "ExponentialPong": [1, 2, 6],
+    }
+    folder, cells = record(tmp_path, game=list(scores), seed="0-2", steps=300)
+    for cell in cells:
+        score = scores[cell.config.env.game][cell.config.run.seed]
+        write_run(folder, cell, [-99] * 5 + [score - 1, score + 1] * 10)
+    assert main(["--report", str(tmp_path)]) == 0
+    text = capsys.readouterr().out
+    assert text == folder.report.read_text()
+    assert "No human score is published for ExponentialPong." in text
+    assert "3.00 (1.00 to 6.00)" in text  # each extreme is 1 of 27 resamples, which is over 2.5%
+
+    median, iqm, *_ = csv.DictReader(folder.summary.read_text().splitlines())
+    assert (median["games"], median["runs"]) == ("3", "9")
+    assert float(median["value"]) == pytest.approx(2 / 3)  # of the means 2, 1/2 and 2/3
+    assert float(iqm["value"]) == pytest.approx((0.25 + 0.5 + 0.75 + 1 + 1) / 5)
+    lines = folder.scores.read_text().splitlines()
+    assert lines[0] == "game,seed,score,human_normalized,run"
+    assert lines[3:5] == [
+        "Boxing,2,60.1,5,Boxing-seed2",
+        "ExponentialPong,0,1,,ExponentialPong-seed0",
+    ]
+
+
+def test_only_runs_that_ended_with_a_score_count(tmp_path):
+    folder, cells = record(tmp_path, game="Catch", seed="0-5", steps=1000, stop_at_score=1)
+    write_run(folder, cells[0], [1] * 20, saved=200)  # reached its score
+    write_run(folder, cells[1], [1] * 20, saved=190)  # did so only after it last saved
+    write_run(folder, cells[2], [0] * 20, saved=200)
+    write_run(folder, cells[3], [])
+    longer = write_run(folder, cells[4], [0] * 102 + [9] * 98, saved=2000)
+    longer.write_config(cells[4].config.replace(steps=2000))
+    result = report(tmp_path)
+    assert [(row["seed"], row["score"]) for row in result.scores] == [(0, 1), (4, 0)]
+    assert result.unfinished == ["Catch-seed1", "Catch-seed2", "Catch-seed5"]
+    assert "without a score: Catch-seed3." in result.text
+
+
+def test_evaluations_are_preferred(tmp_path):
+    folder, (cell,) = record(tmp_path, game="Catch", steps=200, eval_every=100)
+    rows = [{"step": step, "frames": 0, "seconds": 0, "mean": step / 50} for step in (100, 200)]
+    write_run(folder, cell, [1]).evaluations.write_text("".join(json.dumps(r) + "\n" for r in rows))
+    assert report(tmp_path).scores[0]["score"] == 4
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--games Catch", "name the preset"),
+        ("dqn --games Catch Pnog", "Did you mean 'Pong'"),
+        ("dqn --learning-rate 1e-3 -1", "--learning-rate must be above 0"),
+        ("dqn --warmup 1,000", "commas separate values"),
+        ("dqn --seeds 5-2", "must rise"),
+        ("dqn --seeds 0-9999 --games atari57", "570,000 runs"),
+        ("dqn --vary dens 1 2", "Did you mean 'dense'"),
+        ("dqn --vary dense", "at least one value"),
+        ("dqn --dense 8 --vary dense 1 2", "given twice"),
+        ("dqn --games Pong ALE/Pong-v5", "cannot also have 0.25"),
+        ("dqn --seeds 0 1 --task-index 2", "from 0 to 1"),
+        ("dqn --init-from nowhere", "not a run folder"),
+        ("dqn --report .", "drop the other arguments"),
+        ("dqn --games Catch Pong --actions 5 17", "Pong-seed0: --actions: this game has no action"),
+    ],
+)
+def test_bad_input_is_refused_before_the_folder_is_made(words, message, tmp_path, capsys):
+    assert main([*words.split(), f"--out={tmp_path / 'out'}"]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_nothing_is_overwritten(tmp_path, capsys):
+    (tmp_path / "scores.csv").write_text("mine")
+    folder, _ = record(tmp_path / "old", game="Catch", steps=100)
+    (tmp_path / "new").mkdir()
+    (tmp_path / "new/sweep.json").write_text('{"format": 2}')
+    (tmp_path / "bad").mkdir()
+    (tmp_path / "bad/sweep.json").write_text("[")
+    before = contents(tmp_path)
+    for out, message in [
+        (tmp_path, "belongs to no sweep"),
+        (folder.path, "has --steps 100"),
+        (tmp_path / "new", "upgrade jaxrl"),
+        (tmp_path / "bad", "is damaged"),
+    ]:
+        assert main(["dqn-fast", "--game", "Catch", "--steps", "200", "--out", str(out)]) == 2
+        assert message in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The names of the runs started. They finish at once, unless their folder already exists."""
+    names, start = [], scheduler.Scheduler._start
+
+    def pretend(self, cell, share):
+        names.append(cell.name)
+        if self._folder.run(cell).manifest.exists():
+            return start(self, cell, share)
+        write_run(self._folder, cell, [cell.config.run.seed])
+        return subprocess.Popen([sys.executable, "-S", "-c", ""])
+
+    monkeypatch.setattr(scheduler.Scheduler, "_start", pretend)
+    monkeypatch.setattr(launch, "probe", lambda cs: Findings("cpu", 1, {c.name: 0 for c in cs}))
+    return names
+
+
+def test_a_failure_stops_nothing_and_a_rerun_does_what_is_missing(started, tmp_path, capsys):
+    folder, (cell,) = record(tmp_path, game="Catch")
+    broken = write_run(folder, cell, [], saved=1)
+    broken.manifest.write_text("{}")
+    command = ["dqn-fast", "--games", "Catch", "--jobs", "1", "--out", str(tmp_path), "--seeds"]
+    assert main([*command, "0", "1"]) == 1
+    errors = capsys.readouterr().err
+    assert f"Catch-seed0 failed: see {folder.log(cell)}" in errors
+    assert "run.json is damaged" in errors
+    assert "unfinished: Catch-seed0." in folder.report.read_text()
+
+    shutil.rmtree(broken.path)
+    assert main([*command, "0-2"]) == 0
+    assert started == [f"Catch-seed{n}" for n in (0, 1, 0, 2)]
+    assert report(tmp_path).summary[0]["value"] == 1
+
+
+def test_tasks_share_a_folder(started, tmp_path):
+    def task(index):
+        return sweep("dqn", games="Catch", seeds=range(4), out=tmp_path, task_index=index)
+
+    with concurrent.futures.ThreadPoolExecutor(5) as pool:
+        results = list(pool.map(task, [3, 0, 1, 1, 0]))
+    assert sorted(started) == ["Catch-seed0", "Catch-seed1", "Catch-seed3"]
+    assert not any(result.failed for result in results)
+    assert not (tmp_path / "report.md").exists()
+    assert [row["score"] for row in task(2).scores] == [0, 1, 2, 3]
+
+
+def test_a_run_that_is_being_trained_cannot_be_claimed(tmp_path):
+    folder, (cell,) = record(tmp_path, game="Catch")
+    with folder.run(cell).create(cell.config):
+        assert folder.claim(cell) is None
+    with folder.claim(cell):
+        assert folder.claim(cell) is None
+
+
+def test_help_imports_nothing_heavy():
+    result = python("-X", "importtime", "-m", "jaxrl", "sweep", "--help", cwd=ROOT)
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "--task-index" in result.stdout
+    assert not imported & {"jax", "numpy", "gymnasium", "matplotlib"}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 600
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return found
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux pins runs and ends orphans")
+def test_a_killed_sweep_gives_the_same_report(tmp_path):
+    settings = TINY | {"steps": 1200, "save_every": 0, "tensorboard": False}
+    games = ["Catch", "DoublingCatch"]
+    whole, cells = record(tmp_path / "whole", game=games, seed="0-2", **settings)
+    for cell in cells:
+        train(out=whole.run(cell).path, quiet=True, **cell.config.settings())
+    assert len(report(whole.path).scores) == 6
+
+    out = tmp_path / "-killed sweep"
+    words = ["dqn-fast", "--games", *games, "--seeds", "0-2", f"--out={out}", *flags(**settings)]
+    command = [sys.executable, "-m", "jaxrl.sweep", *words]
+    # Two cores, so that some runs are always left for later.
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    for number, status in [(signal.SIGINT, 130), (signal.SIGKILL, -9)]:
+        earlier = set(out.glob("runs/*/games.csv"))
+        with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
+            os.sched_setaffinity(process.pid, cores)
+            (log, *_) = wait_for(lambda old=earlier: set(out.glob("runs/*/games.csv")) - old)
+            children = psutil.Process(process.pid).children()
+            pinned = [c.cpu_affinity() for c in children if c.cmdline()[2:3] == ["jaxrl.train"]]
+            process.send_signal(number)
+            assert "Traceback" not in process.communicate()[1]
+        assert process.returncode == status
+        assert pinned
+        assert all(len(own) == 1 and pinned.count(own) == 1 for own in pinned)
+        wait_for(lambda children=children: all(map(has_ended, children)))
+        assert "Interrupted and saved" in (out / f"logs/{log.parent.name}.log").read_text()
+
+    assert main(words) == 0
+    for name in REPORT:
+        assert (out / name).read_bytes() == (whole.path / name).read_bytes(), name
