@@ -8,7 +8,8 @@ class Experiment(NamedTuple):
 
     runs: dict[str, str]
     goal: float | None = None
-    evaluate: bool = False
+    evaluate: int = 0
+    """Games to evaluate the last weights on."""
     minutes: float | None = None
     draw: bool = True
     separate_axes: bool = False
@@ -17,11 +18,15 @@ class Experiment(NamedTuple):
 _SEEDS = (1, 2, 3)
 _GAMES = ("KungFuMaster", "CrazyClimber", "Breakout")
 _SCALES = {"squash": "rescale", "popart": "popart", "spectral": "spectral"}
+# Each scale's best in "catch-tuning".
+_CATCH_RATES = {"squash": "1e-3", "popart": "3e-4", "spectral": "3e-4"}
+_EXPONENTIAL = "pong --game ExponentialPong --loss squared --rescale-eps 0.01"
+_ENDLESS = "--seed 1 --steps 1B"
 _TO_15 = "--seed 1 --stop-at-score 15"
 
 EXPERIMENTS = {
     "pong": Experiment({f"seed{s}": f"--seed {s} --stop-at-score 18" for s in _SEEDS}, goal=18),
-    "pong-default": Experiment({"seed0": "--seed 0"}, goal=18, evaluate=True, draw=False),
+    "pong-default": Experiment({"seed0": "--seed 0"}, goal=18, evaluate=30, draw=False),
     "pong-variants": Experiment(
         {
             **{name: f"--scale {scale} {_TO_15}" for name, scale in _SCALES.items()},
@@ -33,15 +38,50 @@ EXPERIMENTS = {
         {game: f"--game {game} --steps 200k --seed 1" for game in _GAMES}, separate_axes=True
     ),
     "catch": Experiment(
-        {f"{name}-seed{s}": f"catch-{name} --seed {s}" for name in _SCALES for s in _SEEDS}
+        {
+            f"{name}-seed{s}": f"catch-{name} --learning-rate {rate} --seed {s}"
+            for name, rate in _CATCH_RATES.items()
+            for s in _SEEDS
+        }
     ),
     "catch-tuning": Experiment(
         {
             f"{name}-rate{rate}": f"catch-{name} --learning-rate {rate}"
             for name in _SCALES
-            for rate in ("1e-4", "3e-4", "1e-3")
+            for rate in ("1e-4", "3e-4", "1e-3", "3e-3")
         },
         draw=False,
     ),
-    "pong-balanced": Experiment({"seed1": "pong-balanced --seed 1"}, minutes=45),
+    "pong-balanced": Experiment({"seed1": "pong-balanced --seed 1"}, minutes=15),
+    "exponential-pong": Experiment(
+        {
+            name: f"{_EXPONENTIAL} --scale {scale} --steps 150k --seed 1"
+            for name, scale in _SCALES.items()
+        }
+    ),
+    "recall": Experiment(
+        {name: f"{name} --game Recall --steps 100k --seed 1" for name in ("r2d2-fast", "dqn-fast")},
+        evaluate=1000,
+    ),
+    "one-frame": Experiment(
+        {
+            "r2d2-fast": f"r2d2-fast --game Pong --stack 1 {_TO_15}",
+            "dqn-fast": "dqn-fast --game Pong --stack 1 --steps 200k --seed 1",
+        },
+        goal=15,
+    ),
+    "gravitar-soak": Experiment(
+        {"seed1": "gravitar --seed 1 --save-every 1000"}, minutes=30, draw=False
+    ),
+    "gravitar": Experiment({"r2d2-fast": f"r2d2-fast --game Gravitar {_ENDLESS}"}, minutes=60),
+    "kungfu": Experiment(
+        {
+            **{f"a2c-fast-seed{s}": f"a2c-fast --seed {s} --stop-at-score 14k" for s in _SEEDS},
+            "a3c": "a3c --seed 1 --steps 1M --stop-at-score 14k",
+            "popart": "a2c-fast --scale popart --seed 1 --stop-at-score 7000",
+            "kungfu": "kungfu --seed 1 --stop-at-score 7000",
+        },
+        evaluate=30,
+    ),
+    "kungfu-hour": Experiment({"a2c-lstm": f"a2c-lstm {_ENDLESS}"}, evaluate=30, minutes=60),
 }

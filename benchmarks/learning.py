@@ -64,7 +64,7 @@ def summarize(folder: Path, experiment: Experiment) -> dict[str, Any]:
     last = max(games[-1], read_log(folder / "metrics.jsonl")[-1], key=lambda row: row["step"])
     means = trailing_mean([game["score"] for game in games], _WINDOW)
     full = range(min(_WINDOW, len(games)) - 1, len(games))
-    reached = None
+    reached, trials = None, experiment.evaluate
     if experiment.goal is not None:
         reached = next((games[i] for i in full if means[i] >= experiment.goal), None)
     points = np.unique(np.linspace(0, len(games) - 1, _CURVE_POINTS).round().astype(int))
@@ -78,7 +78,7 @@ def summarize(folder: Path, experiment: Experiment) -> dict[str, Any]:
         "best_game": max(game["score"] for game in games),
         "steps_to_goal": reached and int(reached["step"]),
         "minutes_to_goal": reached and round(reached["seconds"] / 60, 2),
-        "evaluation": round(evaluate(folder, 30).mean, 2) if experiment.evaluate else None,
+        "evaluation": round(evaluate(folder, trials).mean, 2) if trials else None,
         "curve": [[int(games[i]["step"]), round(means[i], 2)] for i in points],
     }
 

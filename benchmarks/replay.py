@@ -98,7 +98,9 @@ def main() -> None:
     idle = resident()
     large, filling, _ = peak_during(lambda: fill(options.frames, rows))
     large_time, small_time = sample_microseconds([large, fill(options.frames // 10, rows)])
-    like = jax.eval_shape(large[0].init, rows[0])
+    like = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), large[1]
+    )
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "replay"
         held = [large[1]]

@@ -191,8 +191,7 @@ _GRAVITAR = _R2D2 | {
 
 _R2D2_FAST = _FAST | {
     "agent": "r2d2",
-    "steps": 1_500_000,
-    "save_every": 250_000,
+    "steps": 400_000,
     "stack": 1,
     "lstm": 128,
     "lstm_skip": True,

@@ -2,22 +2,27 @@ import os
 import shutil
 import tempfile
 
+import jax
 import pytest
 
-from jaxrl.envs.atari import envpool_installed
-from jaxrl.train import train
-from tests.helpers import TINY
+# Before the helpers start JAX. Commands inherit it, and so share compiled programs with the tests.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+jax.config.update("jax_num_cpu_devices", int(os.environ["JAX_NUM_CPU_DEVICES"]))
+
+from jaxrl.envs.atari import envpool_installed  # noqa: E402
+from jaxrl.train import train  # noqa: E402
+from tests.helpers import TINY  # noqa: E402
 
 
 def pytest_configure(config):
     # Most of the suite's time is compilation, and its workers and commands repeat each other's.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        import jax
-
         cache = tempfile.mkdtemp(prefix="jaxrl-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
         settings = {
             "jax_compilation_cache_dir": cache,
+            # The tests' networks are tiny, so they cost more to optimise than to run.
+            "jax_disable_most_optimizations": True,
             "jax_persistent_cache_min_compile_time_secs": 0,
         }
         for name, value in settings.items():

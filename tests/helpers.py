@@ -4,15 +4,18 @@ import csv
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import jax
 import numpy as np
 
+from jaxrl.agents.agent import Clock
 from jaxrl.envs.config import EnvConfig
 from jaxrl.envs.games import Games
 from jaxrl.envs.pool import Raw
 from jaxrl.envs.serial import SerialPool
-from jaxrl.envs.step import Spec
+from jaxrl.envs.step import Spec, Step
 from jaxrl.runtime.arrays import read_arrays
 from jaxrl.runtime.snapshots import Snapshots
 
@@ -26,12 +29,41 @@ TINY = {
     "warmup_games": 0,
     "replay_size": 240,
     "batch_size": 8,
+    "burn_in": 2,
+    "sequence_length": 4,
+    "sequence_period": 3,
     "convs": "4@8/4",
     "mlp": 16,
     "dense": 16,
     "target_period": 60,
     "log_every": 100,
     "save_every": 200,
+}
+
+KEY, CLOCK = jax.random.PRNGKey(0), Clock(0, 0).as_floats()
+VECTORS = Spec((5,), np.dtype(np.float32), 3)
+CATCH = {"steps": 20_000, "warmup": 500, "epsilon_steps": 5000, "stack": 1, "target_period": 400}
+
+_R2D2 = {"agent": "r2d2", "lstm": 8, "previous_action": True, "previous_reward": True}
+_R2D2 |= {"replay": "prioritized", "double": True}
+_PPO = {"agent": "actor-critic", "clip_ratio": 0.2, "epochs": 2, "minibatches": 2}
+# Every kind of state that an agent can have. A new agent adds a line here.
+AGENTS = {
+    "dqn": {},
+    "popart-prioritized-noisy": {"scale": "popart", "replay": "prioritized", "noisy": True},
+    "spectral-balanced-batch-norm": {
+        "scale": "spectral",
+        "replay": "balanced",
+        "point_ends_return": True,
+        "min_wins": 5,
+        "max_repeats": 2,
+        "norm": "batch",
+        "optimizer": "rmsprop",
+    },
+    "r2d2": _R2D2 | {"epsilon_schedule": "sine", "actor_period": 52},
+    "r2d2-two-devices": _R2D2 | {"devices": 2, "scale": "popart", "epsilon_schedule": "ladder"},
+    "a2c": {"agent": "actor-critic", "scale": "popart"},
+    "ppo-lstm": _PPO | {"lstm": 8, "normalize_advantages": True},
 }
 
 
@@ -68,6 +100,30 @@ def game_of(rewards, lives=None, over=True):
     return [Raw(t, r, over and t == len(rewards), lives=lives[t]) for t, r in enumerate(paid)]
 
 
+def random_steps(count, envs, spec=VECTORS):
+    """Random frames and rewards, in games of a few steps that end both ways."""
+    rng, first = np.random.default_rng(0), np.ones(envs, bool)
+    for _ in range(count):
+        shape, luck = (envs, *spec.frame_shape), rng.random(envs)
+        frame = rng.integers(256, size=shape) if spec.is_image else rng.normal(size=shape)
+        reward = np.float32(3 * rng.normal(size=envs) * ~first)
+        over, timed_out = (luck < 0.12) & ~first, (luck > 0.88) & ~first
+        yield Step(
+            frame.astype(spec.frame_dtype), reward, reward, first, over, timed_out, over, over
+        )
+        first = over | timed_out
+
+
+def shaken(learner):
+    """With online weights that differ from any target's, and no zeros."""
+    rng = np.random.default_rng(1)
+    params = jax.tree.map(
+        lambda x: np.float32(x + 0.2 * rng.normal(size=x.shape)),
+        jax.device_get(learner.weights.params),
+    )
+    return learner._replace(weights=learner.weights._replace(params=params))
+
+
 def flags(**settings):
     words = []
     for name, value in settings.items():
@@ -82,6 +138,21 @@ def flags(**settings):
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def start(*arguments):
+    command = [sys.executable, "-m", "jaxrl.train", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.002)
+
+
+def saved_step(folder):
+    return max((int(p.name.split("-")[-1]) for p in folder.glob("checkpoints/*step*")), default=0)
 
 
 def games_of(folder):

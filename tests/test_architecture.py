@@ -13,7 +13,7 @@ LAYERS = [
     {"reports"},
     {"agents"},
     {"networks", "replay", "envs"},
-    {"losses", "settings", "__init__"},
+    {"losses", "settings", "shards", "__init__"},
     {"errors"},
 ]
 

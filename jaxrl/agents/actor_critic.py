@@ -73,7 +73,7 @@ class ActorCritic(Base):
     def explore(
         self, weights: Weights, actor: Actor, step: Step, clock: Clock
     ) -> tuple[Actor, Decision]:
-        return self._act(weights, actor, step, 0.0, Mode.ACT)
+        return self._act(weights, actor, step, None, Mode.ACT)
 
     def exploit(
         self, weights: Weights, actor: Actor, step: Step, epsilon: jax.Array

@@ -88,10 +88,11 @@ class Base:
         seen = self._run(weights, stacks, mode, noise_key, context)
 
         decision = self._decide(weights, seen.outputs, actor.core, jax.random.fold_in(dice_key, 0))
-        choices = self._spec.num_actions
-        coin, die = jax.random.uniform(dice_key, (2, len(stacks)))
-        random_action = jnp.minimum(die * choices, choices - 1).astype(jnp.int32)
-        action = jnp.where(coin < epsilon, random_action, decision.action)
+        action, choices = decision.action, self._spec.num_actions
+        if epsilon is not None:
+            coin, die = jax.random.uniform(dice_key, (2, len(stacks)))
+            random_action = jnp.minimum(die * choices, choices - 1).astype(jnp.int32)
+            action = jnp.where(coin < epsilon, random_action, action)
         actor = Actor(stacks, key, seen.core, action if recurrent else (), actor.rung)
         return actor, decision._replace(action=action)
 

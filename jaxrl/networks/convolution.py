@@ -1,7 +1,7 @@
 """An unpadded convolution, in XLA's own form or, for CPUs, as one matrix product.
 
 The product's form keeps the batch as the last axis, [C, H, W, B], so that gathering patches
-copies long runs. With its gradient it is up to three times as fast on a CPU.
+copies long runs. With its gradient it is up to twice as fast on a CPU.
 """
 
 import functools
@@ -15,12 +15,17 @@ from jaxrl.networks.config import Convolution
 
 # Larger patch matrices leave the cache, and the product's form then gains nothing.
 _MOST_PATCH_BYTES = 2**25
+# XLA's own form is as fast once a row of a patch, kernel x channels, is this long.
+_LONG_ROW = 32
 
 
 def prefers_product(shape: tuple[int, ...], first: Convolution) -> bool:
     """Whether pictures [B, H, W, C] should meet a stack of convolutions as matrix products."""
     patch_bytes = 4 * np.prod(shape, dtype=float) * (first.kernel / first.stride) ** 2
-    return jax.default_backend() == "cpu" and bool(patch_bytes <= _MOST_PATCH_BYTES)
+    batch, *_, channels = shape
+    # The batch must be the longer run of the two to repay moving it last.
+    gains = first.kernel * channels < min(_LONG_ROW, batch) and patch_bytes <= _MOST_PATCH_BYTES
+    return jax.default_backend() == "cpu" and bool(gains)
 
 
 class Conv(nn.Module):
@@ -42,8 +47,7 @@ class Conv(nn.Module):
             axes = ("NHWC", "HWIO", "NHWC")
             y = jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "VALID", None, None, axes)
             return y + bias
-        # Without the barrier, XLA would compute x afresh for each patch that holds it.
-        patches = _patches(jax.lax.optimization_barrier(x), x.shape[:3], side, stride)
+        patches = _patches(x, x.shape[:3], side, stride)
         y = kernel.reshape(-1, channels).T @ patches.reshape(kernel[..., 0].size, -1)
         return (y + bias[:, None]).reshape(channels, *patches.shape[3:])
 
@@ -62,6 +66,9 @@ def _rows(x: jax.Array, index: np.ndarray) -> jax.Array:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3))
 def _patches(x: jax.Array, shape: tuple[int, ...], side: int, stride: int) -> jax.Array:
+    # XLA fuses through `optimization_barrier` here, and would compute x afresh for each patch
+    # that holds it. It cannot fuse through a branch, even one that only spreads a NaN.
+    x = jax.lax.cond(jnp.isnan(x[0, 0, 0, 0]), lambda x: x + jnp.nan, lambda x: x, x)
     return _rows(x, _sources(shape, side, stride))
 
 

@@ -1,17 +1,15 @@
 """Whether a run fits in memory, known before any of it is allocated."""
 
-import contextlib
 import math
-from pathlib import Path
 from typing import Any
 
 import jax
 import psutil
 
 from jaxrl.errors import JaxrlError
+from jaxrl.runtime.memory_limit import memory_limit
 from jaxrl.runtime.programs import Programs
 
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Two stacks per transition, as floats, and about as much again for activations.
 _BYTES_PER_BATCH_PIXEL = 16
 
@@ -58,8 +56,6 @@ def free_bytes(device: Any = None) -> int:
     stats = (device or jax.local_devices()[0]).memory_stats() or {}
     if "bytes_limit" in stats:
         return stats["bytes_limit"] - stats.get("bytes_in_use", 0)
-    free = psutil.virtual_memory().available
-    for path in _CGROUP_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            free = min(free, int(Path(path).read_text()) - psutil.Process().memory_info().rss)
-    return free
+    return min(
+        psutil.virtual_memory().available, memory_limit() - psutil.Process().memory_info().rss
+    )

@@ -1,19 +1,17 @@
 """The cores, memory and accelerators that a sweep shares out among its runs."""
 
-import contextlib
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 from jaxrl.errors import JaxrlError
+from jaxrl.runtime.memory_limit import memory_limit
 from jaxrl.sweeps.cell import Cell
 from jaxrl.sweeps.probe import Findings
 
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # An allowance for all but replay: the libraries, the compiler, the network and the emulators.
 _CPU_RUN_BYTES, _ACCELERATED_RUN_BYTES = 1_500_000_000, 4_000_000_000
 
@@ -50,10 +48,7 @@ class Machine:
         cores = list(range(os.cpu_count() or 1))
         if hasattr(os, "sched_getaffinity"):
             cores = sorted(os.sched_getaffinity(0))
-        memory = psutil.virtual_memory().total
-        for path in _CGROUP_LIMITS:
-            with contextlib.suppress(OSError, ValueError):
-                memory = min(memory, int(Path(path).read_text()))
+        memory = memory_limit()
         count = 0 if findings.platform == "cpu" else findings.devices
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") if findings.platform == "gpu" else None
         names = visible.split(",") if visible else [str(index) for index in range(count)]
@@ -90,11 +85,9 @@ class Machine:
         return Share(cores, names, need.memory, variables)
 
     def _least(self, cell: Cell, replay: int) -> Need:
-        settings = cell.config.settings()
-        device, devices = settings.get("device", "auto"), settings.get("devices", 1)
-        cores = min(
-            max(devices, settings["threads"], settings.get("workers") or 1), len(self.cores)
-        )
+        driver = cell.config.driver
+        device, devices = driver.device, driver.devices
+        cores = min(max(devices, cell.config.env.threads, driver.workers), len(self.cores))
         if device not in ("auto", "cpu", self.platform):
             raise JaxrlError(f"--device {device}: JAX finds no {device.upper()} here")
         if "cpu" in (device, self.platform):

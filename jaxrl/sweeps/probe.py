@@ -34,7 +34,7 @@ def probe(cells: Sequence[Cell]) -> Findings:
         keys[cell.name] = key = json.dumps(settings)
         questions.setdefault(key, cell.name)
     variables = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    if all(cell.config.settings().get("device") == "cpu" for cell in cells):
+    if all(cell.config.driver.device == "cpu" for cell in cells):
         variables["JAX_PLATFORMS"] = "cpu"
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "answer.json"  # not stdout, on which a game may print

@@ -17,14 +17,13 @@ from jaxrl.networks.layers import Mode
 from jaxrl.replay.sampler import Batch, Window
 from jaxrl.replay.samplers import SAMPLERS
 from jaxrl.runtime.config import Config
-from jaxrl.runtime.programs import Programs
+from jaxrl.runtime.programs import Packet, Programs
+from tests.helpers import CLOCK, KEY, VECTORS, shaken
 
-KEY, CLOCK = jax.random.PRNGKey(0), Clock(0, 0).as_floats()
-SPEC = Spec((5,), np.dtype(np.float32), 3)
 SMALL = {"mlp": 8, "dense": 8, "stack": 1, "num_envs": 1, "replay_size": 64, "batch_size": 16}
 
 
-def make(spec=SPEC, **settings):
+def make(spec=VECTORS, **settings):
     agent = Dqn(Config.of(SMALL | settings), spec)
     return agent, agent.init_learner(KEY)
 
@@ -42,20 +41,13 @@ def q_values(agent, weights, stacks, mode=Mode.EVALUATE):
     return agent._td.scale.combine(agent._values(weights, stacks, mode, KEY))
 
 
-def shaken(learner):
-    """With online weights that differ from the target's, and no zeros."""
-    rng = np.random.default_rng(1)
-    params = jax.tree.map(lambda x: x + 0.2 * rng.normal(size=x.shape), learner.weights.params)
-    return learner._replace(weights=learner.weights._replace(params=params))
-
-
 def same(one, other):
     return jax.tree.all(jax.tree.map(np.array_equal, one, other))
 
 
 def test_each_environment_tosses_its_own_coin():
     agent, learner = make(Spec((5,), np.dtype(np.float32), 1000))
-    actor, step, shares = agent.init_actor(KEY, 64), SPEC.blank_step(64), []
+    actor, step, shares = agent.init_actor(KEY, 64), VECTORS.blank_step(64), []
     for _ in range(20):
         actor, decision = agent.exploit(learner.weights, actor, step, 0.5)
         shares.append(np.mean(decision.action != decision.preferences.argmax(-1)))
@@ -95,9 +87,9 @@ def test_popart_outputs_survive_its_update(dueling, noisy):
 def test_popart_targets_use_the_statistics_of_the_last_target_copy():
     agent, learner = make(scale="popart")
     batch = random_batch(reward=100.0)
-    before = agent._returns(learner, batch, KEY, KEY)
+    before = agent._lesson(learner, batch, KEY, KEY).returns(None)
     learner = agent.update(learner, batch, KEY, CLOCK)[0]
-    assert_allclose(agent._returns(learner, batch, KEY, KEY), before)
+    assert_allclose(agent._lesson(learner, batch, KEY, KEY).returns(None), before)
     assert learner.weights.scale.mean == pytest.approx(before.mean())
     assert same(agent.refresh(learner).target, learner.weights)
 
@@ -113,7 +105,7 @@ def test_spectral_trunk_and_head_follow_their_own_losses(dueling):
     weights = 1 / np.maximum(targets.std(0), 0.0316) ** 2
 
     def loss(params, weights):
-        outputs, _ = agent._network.run(params, {}, batch.stacks, Mode.LEARN, KEY)
+        outputs = agent._network.run(params, {}, batch.stacks, Mode.LEARN, KEY).outputs
         return (
             (0.5 * weights * (outputs[jnp.arange(16), batch.actions] - targets) ** 2).sum(1).mean()
         )
@@ -147,7 +139,7 @@ def remembered(agent, actions):
     """Frames 0, 1, 2 (game over), 10 and 11."""
     memory = agent.init_memory()
     for frame, action in zip([0, 1, 2, 10, 11], actions, strict=True):
-        step = SPEC.blank_step(1)._replace(
+        step = VECTORS.blank_step(1)._replace(
             frame=np.full((1, 5), frame, np.float32),
             perceived=np.float32([frame in (2, 11)]),
             first=np.array([frame in (0, 10)]),
@@ -215,14 +207,17 @@ def test_stored_frames_do_not_alias_the_callers_array():
     assert (memory.rows.frame[0, 0] == 1).all()
 
 
-@pytest.mark.parametrize("replay", SAMPLERS)
+@pytest.mark.parametrize("replay", [*SAMPLERS, "sequences"])
 def test_compiled_programs_never_copy_the_replay_or_loop_over_a_convolution(replay):
     settings = {"replay": replay, "point_ends_return": True, "n_step": 3, "batch_size": 4}
+    if replay == "sequences":
+        settings |= {"agent": "r2d2", "replay": "prioritized", "lstm": 8, "burn_in": 2}
+        settings |= {"sequence_length": 4, "sequence_period": 4}
     programs = Programs(Config.of(settings | {"convs": "4@8/4,4@4/2", "dense": 8}))
     learner, memory = programs.learner_shape, programs.memory_shape
-    step = programs.spec.blank_step(16)
-    collect = programs.collect.lower(learner.weights, programs.actor_shape, memory, step, CLOCK)
-    learn = programs.learn.lower(learner, memory, CLOCK)
+    packet, clock = Packet.of(programs.spec.blank_step(16), CLOCK), programs.clock(CLOCK)
+    collect = programs.collect.lower(learner.weights, programs.actor_shape, memory, packet)
+    learn = programs.learn.lower(learner, memory, clock)
     for program in (collect.compile(), learn.compile()):
         analysis = program.memory_analysis()
         assert analysis.alias_size_in_bytes > 7e9
@@ -234,10 +229,11 @@ def test_compiled_programs_never_copy_the_replay_or_loop_over_a_convolution(repl
             if equation.primitive.name == "conv_general_dilated":
                 yield looping
             inside = looping or equation.primitive.name in ("scan", "while", "cond")
-            for inner in jax.core.jaxprs_in_params(equation.params):
-                yield from nested(inner, inside)
+            for value in jax.tree.leaves(equation.params):
+                if hasattr(value, "eqns"):
+                    yield from nested(value, inside)
 
-    assert set(nested(programs.learn.trace(learner, memory, CLOCK).jaxpr.jaxpr)) == {False}
+    assert set(nested(programs.learn.trace(learner, memory, clock).jaxpr.jaxpr)) == {False}
 
 
 def test_the_replay_keeps_its_address():
@@ -246,8 +242,8 @@ def test_the_replay_keeps_its_address():
     memory, step = programs.init_memory(), programs.spec.blank_step(1)
     address = memory.rows.frame.unsafe_buffer_pointer()
     for _ in range(3):
-        actor, memory, _ = programs.collect(learner.weights, actor, memory, step, CLOCK)
-        learner, memory, _, _ = programs.learn(learner, memory, CLOCK)
+        actor, memory, _ = programs.collect(learner.weights, actor, memory, Packet.of(step, CLOCK))
+        learner, memory, _, _ = programs.learn(learner, memory, np.float32(CLOCK))
     assert memory.rows.frame.unsafe_buffer_pointer() == address
 
 
@@ -264,7 +260,7 @@ def test_every_scale_head_and_sampler_learns_the_values_of_a_bandit(scale, head,
     settings |= {"num_envs": 3, "replay_size": 60, "frequencies": 4, "dense": 16, "init": "he"}
     settings |= {"learning_rate": 0.02, "final_learning_rate": 0, "learning_rate_steps": 400}
     agent, learner = make(**settings, **HEADS[head])
-    start = SPEC.blank_step(3)._replace(frame=np.ones((3, 5), np.float32))
+    start = VECTORS.blank_step(3)._replace(frame=np.ones((3, 5), np.float32))
     end = start._replace(perceived=payoffs, first=~start.first, terminal=start.first)
     memory, observe, learn = agent.init_memory(), jax.jit(agent.observe), jax.jit(agent.learn)
     for step in (start, end) * 4:

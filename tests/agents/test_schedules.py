@@ -40,13 +40,13 @@ def test_periods_in_games():
 def test_counters_past_32_bits_keep_periods_and_final_values():
     before, after = Clock(2_147_483_640, 0), Clock(2_147_483_704, 0)
     assert schedules.plan(UpdateConfig(), before, after).updates == 16
-    assert schedules.epsilon(ExplorationConfig(), after.as_floats(), 0) == jnp.float32(0.01)
+    assert schedules.epsilon(ExplorationConfig(), after.as_floats(), 0, ()) == jnp.float32(0.01)
 
 
 @pytest.mark.parametrize(("games", "epsilon"), [(0, 1), (30, 1), (32, 0.25), (99, 0.05)])
 def test_exploration_can_shrink_with_each_game_after_the_warm_up(games, epsilon):
     config = ExplorationConfig(epsilon_decay=0.5, epsilon_final=0.05)
-    assert schedules.epsilon(config, Clock(0, games).as_floats(), 30) == pytest.approx(epsilon)
+    assert schedules.epsilon(config, Clock(0, games).as_floats(), 30, ()) == pytest.approx(epsilon)
 
 
 def first_step(grads, steps=0.0, **settings):
@@ -73,3 +73,12 @@ def test_the_learning_rate_follows_environment_steps():
     settings = {"final_learning_rate": 0.2, "learning_rate_steps": 100}
     assert first_step([1.0], 50.0, **settings) == pytest.approx([0.6], rel=1e-4)
     assert first_step([1.0], 500.0, **settings) == pytest.approx([0.2], rel=1e-4)
+
+
+def test_the_ladder_and_the_decaying_sine():
+    ladder = ExplorationConfig(epsilon_schedule="ladder", epsilon_start=0.4)
+    rungs = schedules.epsilon(ladder, Clock(0, 0), 0, jnp.array([0, 0.5, 1]))
+    assert rungs.tolist() == pytest.approx([0.4, 0.4**4.5, 0.4**8], rel=1e-5)
+    sine = ExplorationConfig(epsilon_schedule="sine", epsilon_start=0.4, epsilon_final=0.001)
+    found = [schedules.epsilon(sine, Clock(0, g).as_floats(), 0, ()) for g in (0, 16, 47, 4000)]
+    assert found == pytest.approx([0.001, 0.38415, 0.35563, 0.001], rel=1e-4)

@@ -113,7 +113,9 @@ def test_tabular_spectral_q_learning_equals_ordinary_q_learning():
 def fit(td, targets, weights=(1.0, 1.0)):
     outputs, actions = jnp.zeros((2, 1, 1)), jnp.zeros(2, int)
     targets, stats = jnp.array(targets, float)[:, None], losses.init_moments()
-    return td.fit(td.scale.init(), stats, outputs, actions, targets, jnp.array(weights))
+    return td.fit(
+        td.scale.init(), stats, outputs, actions, targets, jnp.array(weights), jnp.ones(2, bool)
+    )
 
 
 def test_losses_and_importance_weights():

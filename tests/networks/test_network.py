@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.layers import Linear, Mode
-from jaxrl.networks.q_network import QNetwork
+from jaxrl.networks.network import Network
 
 KEY, OTHER = jax.random.split(jax.random.PRNGKey(0))
 PICTURES = np.random.default_rng(0).integers(256, size=(6, 2, 12, 12), dtype=np.uint8)
@@ -14,13 +14,13 @@ PICTURES = np.random.default_rng(0).integers(256, size=(6, 2, 12, 12), dtype=np.
 
 def build(stacks=PICTURES, **settings):
     config = NetworkConfig(**{"convs": "4@4/2", "dense": 8} | settings)
-    network = QNetwork(config, stacks.dtype == np.uint8, num_actions=3, components=2)
+    network = Network(config, stacks.dtype == np.uint8, num_actions=3, components=2)
     return network, *network.create(KEY, stacks)
 
 
 @pytest.mark.parametrize(("frame", "channels"), [((84, 84), 4), ((84, 84, 3), 12)])
 def test_the_nature_network_is_unpadded(frame, channels):
-    network = QNetwork(NetworkConfig(), True, 6)
+    network = Network(NetworkConfig(), True, 6)
     params, _ = jax.eval_shape(network.create, KEY, jnp.zeros((1, 4, *frame), jnp.uint8))
     assert params["torso"]["conv0"]["kernel"].shape == (8, 8, channels, 32)
     assert params["torso"]["dense0"]["kernel"].shape == (3136, 512)
@@ -35,7 +35,7 @@ def test_vectors_get_a_dense_torso():
 def test_dueling_advantages_have_zero_mean():
     network, params, stats = build(dueling=True, head_dense=(5,))
     params["value_output"] = {"kernel": jnp.zeros((5, 1, 2)), "bias": jnp.array([[3.0, -1.0]])}
-    q, _ = network.run(params, stats, PICTURES, Mode.EVALUATE, KEY)
+    q, _, _ = network.run(params, stats, PICTURES, Mode.EVALUATE, KEY)
     assert_allclose(q.mean(1), np.tile([3, -1], (6, 1)), atol=1e-6)
     assert q.std(1).min() > 0
 
@@ -44,8 +44,8 @@ def test_dueling_advantages_have_zero_mean():
 def test_running_statistics_move_only_when_learning(settings):
     network, params, stats = build(**settings)
     for mode in Mode:
-        outputs, after = network.run(params, stats, PICTURES, mode, KEY)
-        alone, _ = network.run(params, stats, PICTURES[:2], mode, KEY)
+        outputs, after, _ = network.run(params, stats, PICTURES, mode, KEY)
+        alone, _, _ = network.run(params, stats, PICTURES[:2], mode, KEY)
         moved = not jax.tree.all(jax.tree.map(np.array_equal, stats, after))
         assert moved == (mode is Mode.LEARN)
         assert np.allclose(outputs[:2], alone, atol=1e-5) == (mode is not Mode.LEARN)

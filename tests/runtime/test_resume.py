@@ -2,8 +2,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import jax
@@ -18,6 +16,7 @@ from jaxrl.runtime.evaluation import Player
 from jaxrl.runtime.folder import RunFolder
 from jaxrl.train import resume, train
 from tests.helpers import (
+    AGENTS,
     ROOT,
     TINY,
     assert_same_arrays,
@@ -28,39 +27,12 @@ from tests.helpers import (
     lines_of,
     newest,
     python,
+    saved_step,
+    start,
     timeless,
+    wait_for,
     weights_of,
 )
-
-# Every kind of state that an agent can have. A new agent adds a line here.
-AGENTS = {
-    "dqn": {},
-    "popart-prioritized-noisy": {"scale": "popart", "replay": "prioritized", "noisy": True},
-    "spectral-balanced-batch-norm": {
-        "scale": "spectral",
-        "replay": "balanced",
-        "point_ends_return": True,
-        "min_wins": 5,
-        "max_repeats": 2,
-        "norm": "batch",
-        "optimizer": "rmsprop",
-    },
-}
-
-
-def start(*arguments):
-    command = [sys.executable, "-m", "jaxrl.train", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-
-
-def wait_for(condition, process):
-    while not condition():
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.002)
-
-
-def saved_step(folder):
-    return max((int(p.name.split("-")[-1]) for p in folder.glob("checkpoints/*step*")), default=0)
 
 
 def test_on_atari_a_resumed_run_is_the_uninterrupted_one(emulator, tmp_path):

@@ -19,6 +19,7 @@ from jaxrl.runtime import launch
 from jaxrl.runtime.tally import Tally
 from jaxrl.train import resume, train
 from tests.helpers import (
+    CATCH,
     TINY,
     assert_same_run,
     contents,
@@ -28,8 +29,6 @@ from tests.helpers import (
     timeless,
     weights_of,
 )
-
-CATCH = {"steps": 20_000, "warmup": 500, "epsilon_steps": 5000, "stack": 1, "target_period": 400}
 
 
 def test_the_whole_agent_learns_catch(tmp_path):
@@ -79,6 +78,9 @@ def test_the_folder_holds_what_the_manual_says(pong_run):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_trains_resumes_and_evaluates(preset, tmp_path):
     small = TINY | {"max_game_steps": 80, "updates": 2, "steps": 480, "replay_size": 800}
+    small |= {"update_period": 1 if "balanced" in preset else 40, "head_dense": (), "rollout": 10}
+    if "lstm" in PRESETS[preset].settings:
+        small["lstm"] = 8
     train(preset, out=tmp_path, **small)
     assert resume(tmp_path, steps=800).steps == 800
     assert lines_of(tmp_path / "metrics.jsonl")[-1]["updates"] > 0

@@ -1,0 +1,118 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxrl import losses
+from jaxrl.agents.actor_critic import ActorCritic
+from jaxrl.agents.advantages import estimate, explained_variance
+from jaxrl.agents.agent import Clock
+from jaxrl.networks.layers import Mode
+from jaxrl.replay.ring import Row
+from jaxrl.runtime.config import Config
+from tests.helpers import CLOCK, KEY, VECTORS, random_steps, shaken
+
+SMALL = {"agent": "actor-critic", "mlp": 8, "dense": 8, "stack": 2, "num_envs": 4, "rollout": 6}
+SMALL |= {"scale": "none", "discount": 0.9}
+LSTM = {"lstm": 5, "previous_action": True, "previous_reward": True}
+
+
+def prepared(**settings):
+    """After three rollouts under fixed weights: the last one, ready to learn from."""
+    agent = ActorCritic(Config.of(SMALL | settings), VECTORS)
+    learner = shaken(jax.jit(agent.init_learner)(KEY))
+    actor, memory = agent.init_actor(KEY, 4), agent.init_memory()
+    explore, observe, decisions = jax.jit(agent.explore), jax.jit(agent.observe), []
+    for t, step in enumerate(steps := list(random_steps(19, 4))):
+        actor, decision = explore(learner.weights, actor, step, CLOCK)
+        memory = observe(memory, step, decision) if t < 18 else memory
+        decisions.append(decision)
+    history = jax.tree.map(lambda *x: np.stack(x), *zip(steps[12:], decisions[12:], strict=True))
+    return agent, *jax.jit(agent.prepare)(learner, memory, step), *history
+
+
+@pytest.mark.parametrize(
+    "settings", [{"advantage": "gae"}, {"advantage": "n-step", "n_step": 3}, {"workers": 1}]
+)
+@pytest.mark.parametrize(("over", "target"), [(False, 19), (True, 1)])
+def test_a_time_out_bootstraps_from_its_last_frame_and_nothing_leaks(settings, over, target):
+    # A frame, the game's last (worth 20), the next game's first (worth 100), and one more.
+    follows, terminal = np.array([[1, 1, 0, 1], [0, over, 0, 0]], bool)[..., None]
+    rows, zeros = Row(None, None, terminal, None, follows, None), np.zeros((3, 1))
+    rewards, values = np.float32([[1], [0], [7]]), np.float32([[3], [20], [100], [50]])
+    found = estimate(Config.of(SMALL | settings), rewards, rows, values, zeros, zeros)
+    assert found.real[:, 0].tolist() == [True, False, True]
+    assert_allclose(found.returns[::2, 0], [target, 52])
+    assert_allclose(found.advantages[::2, 0], [target - 3, -48])
+
+
+@pytest.mark.parametrize("network", [{}, LSTM])
+@pytest.mark.parametrize("lagged", [{}, {"actor_period": 5}])
+def test_returns_are_n_step_and_so_is_on_policy_v_trace(network, lagged):
+    _, _, memory, steps, decisions = prepared(advantage="n-step", n_step=6, **network | lagged)
+    values, real = decisions.extras.value, ~steps.first[1:]
+    expected = values.copy()
+    for t in reversed(range(6)):
+        onward = steps.perceived[t + 1] + 0.9 * ~steps.terminal[t + 1] * expected[t + 1]
+        expected[t] = np.where(real[t], onward, values[t])
+    assert steps.timed_out[:-1].any() and steps.terminal[:-1].any()
+    assert np.array_equal(memory.estimates.real.T, real)
+    assert_allclose(memory.estimates.returns.T[real], expected[:-1][real], atol=1e-5)
+    assert memory.metrics.get("log_ratio", 0) < 1e-6
+
+
+def test_v_trace_discounts_an_action_that_the_learner_would_take_less():
+    rows = Row(None, None, np.zeros((2, 1), bool), None, np.ones((2, 1), bool), None)
+    one, config = np.ones((1, 1)), Config.of(SMALL | {"workers": 2})
+    found = estimate(config, 4 * one, rows, np.zeros((2, 1)), np.log(one / 8), np.log(one / 2))
+    assert_allclose([found.returns, found.advantages], [one, one], rtol=1e-6)
+
+
+@pytest.mark.parametrize("network", [{}, LSTM])
+def test_the_loss_is_its_equation_over_what_the_actor_saw(network):
+    settings = {"entropy_weight": 0.3, "value_weight": 0.7}
+    agent, learner, memory, steps, decisions = prepared(**network | settings)
+    metrics = jax.jit(agent.learn)(learner, memory, CLOCK)[2]
+    policy, acted, real = decisions.preferences[:-1], decisions.extras, ~steps.first[1:]
+    advantages = np.array(memory.estimates.advantages.T)
+    entropy = -(policy * np.log(policy)).sum(-1)
+    each = -advantages * acted.log_prob[:-1] + 0.7 * advantages**2 - 0.3 * entropy
+    assert metrics["entropy"] == pytest.approx(entropy[real].mean(), rel=1e-5)
+    assert metrics["loss"] == pytest.approx(each[real].mean(), rel=1e-4)
+
+
+@pytest.mark.parametrize("network", [{}, LSTM])
+def test_each_ppo_epoch_sees_every_step_once_and_starts_at_a_ratio_of_one(network):
+    settings = {"clip_ratio": 0.01, "epochs": 2, "minibatches": 2, "learning_rate": 0.05}
+    agent, learner, memory, steps, _ = prepared(**network | settings)
+    assert agent.plan(Clock(20, 0), Clock(24, 0)).updates == 4
+    assert agent.plan(Clock(24, 0), Clock(28, 0)).updates == 0
+    learn, minibatch, seen, logs = jax.jit(agent.learn), jax.jit(agent._minibatch), [], []
+    for _ in range(4):
+        seen += minibatch(learner, memory)[0].rows.frame[..., 0].ravel().tolist()
+        learner, memory, metrics, _ = learn(learner, memory, CLOCK)
+        logs.append(metrics)
+    assert sorted(seen[:24]) == sorted(seen[24:]) == sorted(steps.frame[:-1, :, 0].ravel())
+    assert seen[:24] != seen[24:]
+    assert abs(logs[0]["kl"]) < 1e-7 and logs[0]["clipped"] == 0
+    assert logs[-1]["kl"] > 1e-4 and logs[-1]["clipped"] > 0.5
+
+
+def test_popart_keeps_the_values_and_the_policy_and_normalises_the_advantages():
+    agent, learner, memory, steps, decisions = prepared(scale="popart", stack=1)
+    stats, real = learner.weights.scale, np.array(memory.estimates.real)
+    assert stats.mean == pytest.approx(np.array(memory.estimates.returns)[real].mean(), rel=1e-5)
+    judged = agent._run(learner.weights, steps.frame[0][:, None], Mode.ACT, KEY).outputs
+    values = losses.popart_unnormalize(stats, judged.values[:, 0])
+    assert_allclose(values, decisions.extras.value[0], atol=1e-5)
+    assert_allclose(jax.nn.softmax(judged.logits), decisions.preferences[0], atol=1e-6)
+    raw = memory.estimates.returns - decisions.extras.value[:-1].T
+    assert_allclose(memory.estimates.advantages, raw / losses.popart_sigma(stats), atol=1e-5)
+
+
+def test_explained_variance():
+    returns, real = jnp.float32([0, 4, 99]), np.array([True, True, False])
+    assert explained_variance(np.float32([1, 3, 0]), returns, real) == 0.75
+    assert explained_variance(np.float32([9, -9, 0]), returns, real) == -1
+    assert explained_variance(returns, jnp.zeros(3), real) == 0

@@ -1,0 +1,94 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxrl import losses
+from jaxrl.agents.r2d2 import R2d2
+from jaxrl.presets import PRESETS
+from jaxrl.runtime.capacity import tree_bytes
+from jaxrl.runtime.config import Config
+from jaxrl.runtime.programs import Programs
+from tests.helpers import CLOCK, KEY, VECTORS, random_steps, shaken
+
+SMALL = {"agent": "r2d2", "mlp": 8, "dense": (), "lstm": 6, "stack": 2, "num_envs": 2}
+SMALL |= {"previous_action": True, "previous_reward": True, "dueling": True, "head_dense": 5}
+SMALL |= {"burn_in": 3, "sequence_length": 5, "sequence_period": 2, "n_step": 2}
+SMALL |= {"replay": "prioritized", "replay_size": 48, "batch_size": 32, "scale": "none"}
+
+
+def played(steps=61, **settings):
+    """An agent, its memory after the ring has wrapped, and the actor's Q at each frame."""
+    agent = R2d2(Config.of(SMALL | settings), VECTORS)
+    learner = shaken(jax.jit(agent.init_learner)(KEY))
+    actor, memory, seen = agent.init_actor(KEY, 2), agent.init_memory(), {}
+    exploit, observe = jax.jit(agent.exploit), jax.jit(agent.observe)
+    for step in random_steps(steps, 2):
+        actor, decision = exploit(learner.weights, actor, step, 0.5)
+        memory = observe(memory, step, decision)
+        seen |= dict(zip(step.frame[:, 0].tolist(), np.asarray(decision.preferences), strict=True))
+    batch, (ticket, _) = jax.jit(agent._sampler.sample)(memory, KEY, 0)
+    return agent, learner, jax.device_get(batch), ticket, seen
+
+
+def unrolled(agent, weights, batch):
+    outputs = jax.jit(agent._unroll)(weights, batch.stretch, batch.core, KEY).outputs
+    return agent._td.q_values(weights.scale, outputs).reshape(10, 32, 3)
+
+
+@pytest.mark.parametrize("settings", [{}, {"norm": "batch", "lstm_skip": True, "stack": 1}])
+def test_the_learners_q_values_are_the_actors(settings):
+    agent, learner, batch, ticket, seen = played(**settings)
+    first = batch.stretch.rows.first
+    assert first[1:3].any() and first[4:].any()  # games start in the burn-in, and after it
+    assert (ticket.slot > 24 - 10).any()  # and sequences run over the ring's end
+    expected = [[seen[x] for x in row] for row in batch.stretch.rows.frame[..., 0].tolist()]
+    assert_allclose(unrolled(agent, learner.weights, batch), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("double", [False, True])
+def test_the_errors_are_those_of_the_papers_equation(double):
+    settings = {"scale": "rescale", "normalize_error": False, "discount": 0.9, "loss_weight": 10}
+    agent, learner, batch, _, _ = played(double=double, **settings)
+    batch = batch._replace(weights=np.linspace(0.1, 1, 32, dtype=np.float32))
+    online, target = (np.array(unrolled(agent, w, batch)) for w in learner[:2])
+    rows, returns, taken = batch.stretch.rows, np.zeros((5, 32)), np.zeros((5, 32))
+    for t, b in np.ndindex(5, 32):
+        now = start = t + 3
+        discount = 1.0
+        while now < start + 2 and rows.follows[now + 1, b]:
+            now += 1
+            returns[t, b] += discount * rows.reward[now, b]
+            discount *= 0.9 * (not rows.terminal[now, b])
+        returns[t, b] += discount * target[now, b, (online if double else target)[now, b].argmax()]
+        taken[t, b] = online[start, b, rows.action[start, b]]
+    errors = np.array(losses.rescale(returns) - losses.rescale(taken)) * rows.follows[4:9]
+
+    _, fit, metrics = jax.jit(agent.update)(learner, batch, KEY, CLOCK)
+    assert not rows.follows[4:9].all()
+    assert_allclose(fit.errors.reshape(5, 32), abs(errors), atol=2e-5)
+    assert metrics["loss"] == pytest.approx(((errors**2).sum(0) * batch.weights).mean(), rel=1e-4)
+
+
+def test_burn_in_shapes_the_state_but_takes_no_gradient():
+    agent, learner, batch, _, _ = played()
+    update = jax.jit(agent.update)
+
+    def learned(steps):
+        """With the last input lit on these steps alone."""
+        stacks = jnp.array(batch.stretch.stacks).at[..., -1].set(0).at[steps, ..., -1].set(1)
+        lit = batch._replace(stretch=batch.stretch._replace(stacks=stacks))
+        after, fit, _ = update(learner, lit, KEY, CLOCK)
+        return after.optimizer.mu["torso"]["mlp0"]["kernel"][-1], fit.loss
+
+    (_, dark), (gradient, loss) = learned(slice(0)), learned(slice(3))
+    assert loss != dark
+    assert not gradient.any()
+    assert learned(slice(3, 4))[0].any()
+
+
+def test_ten_thousand_gravitar_sequences_take_under_two_and_a_half_gigabytes():
+    memory = Programs(Config.of(PRESETS["gravitar"].settings)).memory_shape
+    assert memory.cores.shape == (1, 10_000, 2, 512)
+    assert 1.7e9 < tree_bytes(memory) < 1.9e9
