@@ -295,7 +295,7 @@ PRESETS = {
     "catch-squash": Preset("Doubling Catch by rescaling", _CATCH | {"scale": "rescale"}),
     "catch-popart": Preset("Doubling Catch by PopArt", _CATCH | {"scale": "popart"}),
     "catch-spectral": Preset("Doubling Catch by Spectral DQN", _CATCH | {"scale": "spectral"}),
-    "r2d2": Preset("recurrent replay DQN as in its paper: 30 GB, billions of frames", _R2D2),
+    "r2d2": Preset("recurrent replay DQN as in its paper: 29 GB, billions of frames", _R2D2),
     "gravitar": Preset("a one-environment R2D2 on Gravitar, as first published", _GRAVITAR),
     "r2d2-fast": Preset("R2D2 for two CPU cores, on single frames", _R2D2_FAST),
     "kungfu": Preset("one-step actor-critic on KungFuMaster, as first published", _KUNGFU),

@@ -71,9 +71,11 @@ def test_links_lead_somewhere():
 
 
 def test_every_preset_and_loss_is_in_the_manual():
-    algorithms, losses = (
-        (ROOT / f"docs/{p}.md").read_text("utf-8") for p in ("algorithms", "losses")
+    *agents, losses = (
+        (ROOT / f"docs/{p}.md").read_text("utf-8")
+        for p in ("algorithms", "r2d2", "actor-critic", "losses")
     )
+    algorithms = "".join(agents)
     assert [name for name in PRESETS if f"`{name}`" not in algorithms] == []
     names = set(importlib.import_module("jaxrl.losses").__all__) - {"VTrace"}
     assert [name for name in names if f"`{name}`" not in losses] == []
