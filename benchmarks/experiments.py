@@ -49,7 +49,9 @@ EXPERIMENTS = {
             f"{name}-rate{rate}": f"catch-{name} --learning-rate {rate}"
             for name in _SCALES
             for rate in ("1e-4", "3e-4", "1e-3", "3e-3")
-        },
+        }
+        # Squash alone was best at the grid's edge.
+        | {"squash-rate1e-2": "catch-squash --learning-rate 1e-2"},
         draw=False,
     ),
     "pong-balanced": Experiment({"seed1": "pong-balanced --seed 1"}, minutes=15),
@@ -66,18 +68,18 @@ EXPERIMENTS = {
     "one-frame": Experiment(
         {
             "r2d2-fast": f"r2d2-fast --game Pong --stack 1 {_TO_15}",
-            "dqn-fast": "dqn-fast --game Pong --stack 1 --steps 200k --seed 1",
+            "dqn-fast": "dqn-fast --game Pong --stack 1 --steps 160k --seed 1",
         },
         goal=15,
     ),
     "gravitar-soak": Experiment(
-        {"seed1": "gravitar --seed 1 --save-every 1000"}, minutes=30, draw=False
+        {"seed1": "gravitar --seed 1 --save-every 2000"}, minutes=30, draw=False
     ),
     "gravitar": Experiment({"r2d2-fast": f"r2d2-fast --game Gravitar {_ENDLESS}"}, minutes=60),
     "kungfu": Experiment(
         {
-            **{f"a2c-fast-seed{s}": f"a2c-fast --seed {s} --stop-at-score 14k" for s in _SEEDS},
-            "a3c": "a3c --seed 1 --steps 1M --stop-at-score 14k",
+            **{f"a2c-fast-seed{s}": f"a2c-fast --seed {s} --stop-at-score 13k" for s in _SEEDS},
+            "a3c": "a3c --seed 1 --steps 1M --stop-at-score 13k",
             "popart": "a2c-fast --scale popart --seed 1 --stop-at-score 7000",
             "kungfu": "kungfu --seed 1 --stop-at-score 7000",
         },

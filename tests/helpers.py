@@ -60,8 +60,7 @@ AGENTS = {
         "norm": "batch",
         "optimizer": "rmsprop",
     },
-    "r2d2": _R2D2 | {"epsilon_schedule": "sine", "actor_period": 52},
-    "r2d2-two-devices": _R2D2 | {"devices": 2, "scale": "popart", "epsilon_schedule": "ladder"},
+    "r2d2": _R2D2 | {"epsilon_schedule": "ladder", "actor_period": 52},
     "a2c": {"agent": "actor-critic", "scale": "popart"},
     "ppo-lstm": _PPO | {"lstm": 8, "normalize_advantages": True},
 }

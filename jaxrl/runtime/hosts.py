@@ -131,7 +131,7 @@ def _connect(cluster: Cluster) -> None:
             _wait_for(address)
     except OSError as error:
         verb = "reach" if cluster.rank else "listen at"
-        reason = os.strerror(error.errno) if (error.errno or 0) > 0 else str(error)
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
         raise JaxrlError(f"cannot {verb} --coordinator {cluster.coordinator}: {reason}") from None
     # JAX's handler would take SIGTERM from the run, which saves on it.
     jax.config.update("jax_enable_preemption_service", False)

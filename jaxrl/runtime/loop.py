@@ -110,6 +110,9 @@ class Loop:
         if plan.waits:
             self._learn(plan)
 
+        if jax.process_count() > 1:
+            # On CPUs, two programs' collectives in flight at once can take each other's data.
+            jax.block_until_ready((self._state.learner, self._pending[-1:]))
         share, signal = envs // jax.process_count(), self._signals.received or 0
         finished, signal = hosts.share_news(finished, share, signal)
         if signal:
@@ -127,7 +130,7 @@ class Loop:
     def _learn(self, plan: Plan) -> None:
         state, programs = self._state, self._programs
         if plan.updates and not self._ready:
-            self._ready = hosts.gather(programs.placement.fetch(programs.ready(state.memory))).all()
+            self._ready = all(hosts.gather(programs.placement.fetch(programs.ready(state.memory))))
         if plan.updates and self._ready:
             self._update(plan)
         if plan.refresh:

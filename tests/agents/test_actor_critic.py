@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxrl import losses
+from jaxrl import JaxrlError, losses
 from jaxrl.agents.actor_critic import ActorCritic
 from jaxrl.agents.advantages import estimate, explained_variance
 from jaxrl.agents.agent import Clock
+from jaxrl.configure import configure
 from jaxrl.networks.layers import Mode
 from jaxrl.replay.ring import Row
 from jaxrl.runtime.config import Config
@@ -109,6 +110,31 @@ def test_popart_keeps_the_values_and_the_policy_and_normalises_the_advantages():
     assert_allclose(jax.nn.softmax(judged.logits), decisions.preferences[0], atol=1e-6)
     raw = memory.estimates.returns - decisions.extras.value[:-1].T
     assert_allclose(memory.estimates.advantages, raw / losses.popart_sigma(stats), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"scale": "spectral"}, "clip, none or popart"),
+        ({"dueling": True}, "for Q-networks"),
+        ({"epochs": 2}, "needs --clip-ratio"),
+        ({"minibatches": 5}, r"--rollout \(24\) must be a multiple of --minibatches"),
+        ({"minibatches": 3, "lstm": 4}, r"--num-envs \(4\) must be a multiple of --minibatches"),
+        ({"workers": 3}, "multiple of --workers"),
+        ({"previous_action": True}, "need an --lstm"),
+        ({"agent": "dqn", "lstm": 4}, "--agent r2d2"),
+        ({"agent": "r2d2", "lstm": 4, "replay": "balanced"}, "cannot use --replay balanced"),
+        ({"sequence_period": 81}, "some steps are never trained on"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(settings, message):
+    with pytest.raises(JaxrlError, match=message):
+        Config.of(SMALL | settings)
+
+
+def test_settings_that_do_nothing_are_named(capsys):
+    configure("ppo", None, {"game": "Catch", "warmup": 5, "double": True, "discount": 0.5})
+    assert capsys.readouterr().err == "The actor-critic agent makes no use of --warmup, --double.\n"
 
 
 def test_explained_variance():

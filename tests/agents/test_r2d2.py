@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxrl import losses
+from jaxrl import JaxrlError, losses
 from jaxrl.agents.r2d2 import R2d2
 from jaxrl.presets import PRESETS
 from jaxrl.runtime.capacity import tree_bytes
 from jaxrl.runtime.config import Config
 from jaxrl.runtime.programs import Programs
+from jaxrl.train import train
 from tests.helpers import CLOCK, KEY, VECTORS, random_steps, shaken
 
 SMALL = {"agent": "r2d2", "mlp": 8, "dense": (), "lstm": 6, "stack": 2, "num_envs": 2}
@@ -86,6 +87,12 @@ def test_burn_in_shapes_the_state_but_takes_no_gradient():
     assert loss != dark
     assert not gradient.any()
     assert learned(slice(3, 4))[0].any()
+
+
+def test_the_papers_replay_is_refused_on_a_small_machine(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxrl.runtime.capacity.free_bytes", lambda _: 16 * 10**9)
+    with pytest.raises(JaxrlError, match=r"replay needs 28\.\d+ GB.*lower --replay-size"):
+        train("r2d2", out=tmp_path / "run")
 
 
 def test_ten_thousand_gravitar_sequences_take_under_two_and_a_half_gigabytes():

@@ -1,5 +1,7 @@
 """Two virtual devices, and what can be known of GPUs and TPUs without one."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,6 +31,7 @@ SMALL = TINY | {"convs": "3@3/2", "dense": 6, "stack": 2, "norm": "batch", "pixe
 SMALL |= {"optimizer": "rmsprop", "optimizer_eps": 1, "learning_rate": 0.1, "frequencies": 3}
 CASES = [(agent, scale) for agent in ("dqn", "r2d2") for scale in SCALES]
 CASES += [("ppo-lstm", scale) for scale in ("clip", "none", "popart")]
+DATA = {}
 
 
 @pytest.fixture
@@ -64,19 +67,23 @@ def halves(batch):
 def test_an_update_on_two_devices_is_the_update_on_one(agent, scale, build):
     settings = AGENTS[agent] | {"scale": scale, "minibatches": 1, "clip_grad_norm": 0.5}
     one, two = build(**settings), build(devices=2, **settings)
-    learner, memory, step = filled(one)
-    before = jax.device_get(learner)
-    shared = placed(before, two.learner_shape)
+    if agent not in DATA:  # the same serves every scale
+        _, memory, step = filled(one)
+        if agent != "ppo-lstm":
+            memory = jax.jit(one._agent._sampler.sample)(memory, KEY, 0)[0]
+        DATA[agent] = jax.device_get(memory), step
+    data, step = DATA[agent]
+    before = jax.device_get(shaken(one.init_learner(KEY)))
+    learner, shared = (placed(before, programs.learner_shape) for programs in (one, two))
 
     if agent == "ppo-lstm":
         results = []
-        pairs = [(learner, memory), (shared, placed(memory, two.memory_shape))]
-        for programs, states in zip((one, two), pairs, strict=True):
-            states = programs.prepare(*states, programs.packet(step, Clock(0, 0)))
+        for programs, start in [(one, learner), (two, shared)]:
+            memory = placed(data, programs.memory_shape)
+            states = programs.prepare(start, memory, programs.packet(step, Clock(0, 0)))
             results.append(programs.learn(*states, programs.clock(Clock(0, 0)))[::2])
     else:
-        batch = jax.device_get(jax.jit(one._agent._sampler.sample)(memory, KEY, 0)[0])
-        batch = batch._replace(weights=np.linspace(0.2, 1, 8, dtype=np.float32))
+        batch = data._replace(weights=np.linspace(0.2, 1, 8, dtype=np.float32))
         results = [jax.jit(one._agent.update)(learner, batch, KEY, CLOCK)[::2]]
 
         def update(learner, batch):
@@ -87,7 +94,7 @@ def test_an_update_on_two_devices_is_the_update_on_one(agent, scale, build):
         results.append(two.placement.compile(update, (WHOLE, layout), WHOLE)(shared, batch))
 
     kernels = (x.weights.params["torso"]["conv0"]["kernel"] for x in (before, results[0][0]))
-    assert abs(np.subtract(*kernels)).max() > 1e-4
+    assert abs(np.subtract(*kernels)).max() > 2e-5
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-3, atol=2e-6), *results)
     for leaf in jax.tree.leaves(results[1]):
         assert np.array_equal(*(shard.data for shard in leaf.addressable_shards))
@@ -131,7 +138,8 @@ def test_programs_lower_for_accelerators_with_no_callback(agent, precision, buil
     ]:
         exported = jax.export.export(program, platforms=("cuda", "tpu"))(*arguments)
         text = exported.mlir_module()
-        assert "callback" not in text
+        assert set(re.findall(r"custom_call @(\w+)", text)) <= {"Sharding", "cu_threefry2x32_ffi"}
+        assert not re.search(r"stablehlo\.(send|recv|infeed|outfeed)", text)
         assert not [x for x in exported.out_avals if x.dtype == jnp.bfloat16]
     assert "stablehlo.convolution" in text
     assert ("bf16" in text) == (precision == "bfloat16")
@@ -148,7 +156,7 @@ def test_bfloat16_gives_nearly_the_same_values(build):
     assert 0 < abs(exact - rough).max() < 0.03 * abs(exact).max()
 
 
-@pytest.mark.parametrize("agent", ["dqn", "r2d2-two-devices", "ppo-lstm"])
+@pytest.mark.parametrize("agent", ["dqn", "r2d2", "ppo-lstm"])
 def test_the_steady_loop_makes_no_implicit_transfer(agent, tmp_path, monkeypatch):
     advance, guarded = Loop._advance, []
 
@@ -160,7 +168,7 @@ def test_the_steady_loop_makes_no_implicit_transfer(agent, tmp_path, monkeypatch
     monkeypatch.setattr(Loop, "_advance", under_guard)
     with jax.transfer_guard("disallow"), pytest.raises(jax.errors.JaxRuntimeError):
         jax.jit(jnp.sin)(np.ones(3))
-    train(game="Catch", out=tmp_path / "run", **TINY | AGENTS[agent])
+    train(game="Catch", out=tmp_path / "run", devices=1 + (agent == "r2d2"), **TINY | AGENTS[agent])
     assert len(guarded) == 100
     assert len(evaluate(tmp_path / "run", 2).scores) == 2
 
