@@ -19,7 +19,7 @@ _SEEDS = (1, 2, 3)
 _GAMES = ("KungFuMaster", "CrazyClimber", "Breakout")
 _SCALES = {"squash": "rescale", "popart": "popart", "spectral": "spectral"}
 # Each scale's best in "catch-tuning".
-_CATCH_RATES = {"squash": "1e-3", "popart": "3e-4", "spectral": "3e-4"}
+_CATCH_RATES = {"squash": "3e-3", "popart": "3e-4", "spectral": "3e-4"}
 _EXPONENTIAL = "pong --game ExponentialPong --loss squared --rescale-eps 0.01"
 _ENDLESS = "--seed 1 --steps 1B"
 _TO_15 = "--seed 1 --stop-at-score 15"

@@ -254,6 +254,7 @@ _KUNGFU = {
     "scale": "none",
     "convs": "16@3/2,32@3/2,64@3/2",
     "dense": 256,
+    "init": "he",
     "rollout": 1,
     "advantage": "n-step",
     "entropy_weight": 0.001,
