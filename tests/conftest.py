@@ -30,6 +30,12 @@ def pytest_configure(config):
             jax.config.update(name, value)
 
 
+@pytest.fixture(autouse=True)
+def no_closing_plot(monkeypatch):
+    """It is half of a tiny run's time. The shared runs below, and commands, still draw it."""
+    monkeypatch.setattr("jaxrl.runtime.launch._plot", lambda folder: None)
+
+
 @pytest.fixture(params=["envpool", "ale"])
 def emulator(request):
     if request.param == "envpool" and not envpool_installed():

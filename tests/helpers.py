@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 from jaxrl.agents.agent import Clock
 from jaxrl.envs.config import EnvConfig
@@ -29,9 +30,6 @@ TINY = {
     "warmup_games": 0,
     "replay_size": 240,
     "batch_size": 8,
-    "burn_in": 2,
-    "sequence_length": 4,
-    "sequence_period": 3,
     "convs": "4@8/4",
     "mlp": 16,
     "dense": 16,
@@ -44,8 +42,9 @@ KEY, CLOCK = jax.random.PRNGKey(0), Clock(0, 0).as_floats()
 VECTORS = Spec((5,), np.dtype(np.float32), 3)
 CATCH = {"steps": 20_000, "warmup": 500, "epsilon_steps": 5000, "stack": 1, "target_period": 400}
 
+SEQUENCES = {"burn_in": 2, "sequence_length": 4, "sequence_period": 3}
 _R2D2 = {"agent": "r2d2", "lstm": 8, "previous_action": True, "previous_reward": True}
-_R2D2 |= {"replay": "prioritized", "double": True}
+_R2D2 |= SEQUENCES | {"replay": "prioritized", "double": True}
 _PPO = {"agent": "actor-critic", "clip_ratio": 0.2, "epochs": 2, "minibatches": 2}
 # Every kind of state that an agent can have. A new agent adds a line here.
 AGENTS = {
@@ -121,6 +120,19 @@ def shaken(learner):
         jax.device_get(learner.weights.params),
     )
     return learner._replace(weights=learner.weights._replace(params=params))
+
+
+def mostly_slow(cases, quick):
+    """Parameters of which all but `quick` are left to `make test-all`."""
+    cases = list(cases)
+    assert set(quick) <= set(cases)
+    return [
+        pytest.param(
+            *(case if isinstance(case, tuple) else [case]),
+            marks=[] if case in quick else pytest.mark.slow,
+        )
+        for case in cases
+    ]
 
 
 def flags(**settings):

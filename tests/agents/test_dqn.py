@@ -18,7 +18,7 @@ from jaxrl.replay.sampler import Batch, Window
 from jaxrl.replay.samplers import SAMPLERS
 from jaxrl.runtime.config import Config
 from jaxrl.runtime.programs import Packet, Programs
-from tests.helpers import CLOCK, KEY, VECTORS, shaken
+from tests.helpers import CLOCK, KEY, VECTORS, mostly_slow, shaken
 
 SMALL = {"mlp": 8, "dense": 8, "stack": 1, "num_envs": 1, "replay_size": 64, "batch_size": 16}
 
@@ -251,9 +251,19 @@ HEADS = {"plain": {}, "dueling": {"dueling": True}, "noisy": {"noisy": True}}
 HEADS["both"] = {"dueling": True, "noisy": True, "double": True}
 
 
-@pytest.mark.parametrize("replay", SAMPLERS)
-@pytest.mark.parametrize("head", HEADS)
-@pytest.mark.parametrize("scale", SCALES)
+COMBINATIONS = mostly_slow(
+    itertools.product(SCALES, HEADS, SAMPLERS),
+    quick=[
+        ("clip", "plain", "balanced"),
+        ("none", "noisy", "uniform"),
+        ("rescale", "dueling", "prioritized"),
+        ("popart", "both", "uniform"),
+        ("spectral", "both", "prioritized"),
+    ],
+)
+
+
+@pytest.mark.parametrize(("scale", "head", "replay"), COMBINATIONS)
 def test_every_scale_head_and_sampler_learns_the_values_of_a_bandit(scale, head, replay):
     payoffs = np.float32([-2, 5, 0.5])
     settings = {"scale": scale, "replay": replay, "point_ends_return": True, "min_wins": 0}

@@ -84,6 +84,7 @@ def test_rewards_are_not_clipped(emulator):
         assert max(games.step(np.array([3])).reward[0] for _ in range(120)) == 10
 
 
+@pytest.mark.slow
 def test_108000_frames_are_27000_steps(emulator):
     config = EnvConfig(game="Breakout", emulator=emulator, fire_on_reset=False, frame_size=8)
     with make_games(config, [0]) as games:

@@ -21,7 +21,7 @@ from jaxrl.runtime.loop import Loop
 from jaxrl.runtime.placement import SPLIT, WHOLE, layout_of, place
 from jaxrl.runtime.programs import Packet, Programs
 from jaxrl.train import train
-from tests.helpers import AGENTS, CLOCK, KEY, TINY, random_steps, shaken, weights_of
+from tests.helpers import AGENTS, CLOCK, KEY, TINY, mostly_slow, random_steps, shaken, weights_of
 
 pytestmark = pytest.mark.skipif(jax.device_count() < 2, reason="needs two devices")
 
@@ -31,6 +31,7 @@ SMALL = TINY | {"convs": "3@3/2", "dense": 6, "stack": 2, "norm": "batch", "pixe
 SMALL |= {"optimizer": "rmsprop", "optimizer_eps": 1, "learning_rate": 0.1, "frequencies": 3}
 CASES = [(agent, scale) for agent in ("dqn", "r2d2") for scale in SCALES]
 CASES += [("ppo-lstm", scale) for scale in ("clip", "none", "popart")]
+QUICK = [("dqn", "spectral"), ("r2d2", "popart"), ("ppo-lstm", "popart")]
 DATA = {}
 
 
@@ -63,7 +64,7 @@ def halves(batch):
     return batch, SPLIT
 
 
-@pytest.mark.parametrize(("agent", "scale"), CASES)
+@pytest.mark.parametrize(("agent", "scale"), mostly_slow(CASES, QUICK))
 def test_an_update_on_two_devices_is_the_update_on_one(agent, scale, build):
     settings = AGENTS[agent] | {"scale": scale, "minibatches": 1, "clip_grad_norm": 0.5}
     one, two = build(**settings), build(devices=2, **settings)

@@ -25,6 +25,7 @@ from tests.helpers import (
     flags,
     games_of,
     lines_of,
+    mostly_slow,
     newest,
     python,
     saved_step,
@@ -46,7 +47,7 @@ def test_on_atari_a_resumed_run_is_the_uninterrupted_one(emulator, tmp_path):
     assert seconds == sorted(seconds)
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", mostly_slow(AGENTS, quick=["dqn", "r2d2", "ppo-lstm"]))
 def test_a_run_killed_again_and_again_ends_as_the_uninterrupted_one(agent, tmp_path):
     settings = TINY | AGENTS[agent] | {"game": "Catch", "steps": 2400, "save_every": 332}
     whole, out = train(out=tmp_path / "whole", **settings).folder, tmp_path / "killed"
@@ -127,7 +128,9 @@ def test_torn_and_later_rows_are_dropped(run, catch_run):
     assert_same_run(catch_run, run)
 
 
-@pytest.mark.parametrize(("room", "where"), [(100, "games.csv"), (2500, "checkpoints")])
+@pytest.mark.parametrize(
+    ("room", "where"), [(0, "config.toml"), (850, "games.csv"), (2500, "checkpoints")]
+)
 def test_a_full_disk_keeps_the_last_checkpoint(room, where, run, tmp_path):
     limit = (run / "games.csv").stat().st_size + room
     before = contents(run / "checkpoints")

@@ -20,12 +20,14 @@ from jaxrl.runtime.tally import Tally
 from jaxrl.train import resume, train
 from tests.helpers import (
     CATCH,
+    SEQUENCES,
     TINY,
     assert_same_run,
     contents,
     flags,
     games_of,
     lines_of,
+    mostly_slow,
     timeless,
     weights_of,
 )
@@ -75,12 +77,15 @@ def test_the_folder_holds_what_the_manual_says(pong_run):
     assert weights_of(pong_run)["params.action_output.bias"].shape == (3, 1)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+DISTINCT = ["dqn-spectral", "pong-balanced", "r2d2", "gravitar", "kungfu", "ppo", "a3c"]
+
+
+@pytest.mark.parametrize("preset", mostly_slow(PRESETS, quick=DISTINCT))
 def test_every_preset_trains_resumes_and_evaluates(preset, tmp_path):
     small = TINY | {"max_game_steps": 80, "updates": 2, "steps": 480, "replay_size": 800}
     small |= {"update_period": 1 if "balanced" in preset else 40, "head_dense": (), "rollout": 10}
     if "lstm" in PRESETS[preset].settings:
-        small["lstm"] = 8
+        small |= SEQUENCES | {"lstm": 8}
     train(preset, out=tmp_path, **small)
     assert resume(tmp_path, steps=800).steps == 800
     assert lines_of(tmp_path / "metrics.jsonl")[-1]["updates"] > 0
