@@ -54,7 +54,7 @@ EXPERIMENTS = {
         | {"squash-rate1e-2": "catch-squash --learning-rate 1e-2"},
         draw=False,
     ),
-    "pong-balanced": Experiment({"seed1": "pong-balanced --seed 1"}, minutes=15),
+    "pong-balanced": Experiment({"seed1": "pong-balanced --seed 1"}, minutes=10),
     "exponential-pong": Experiment(
         {
             name: f"{_EXPONENTIAL} --scale {scale} --steps 150k --seed 1"

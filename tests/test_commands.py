@@ -162,7 +162,7 @@ def assert_refused(command, argv, message, capsys):
         ("--game Pendulum-v1", "needs discrete actions"),
         ("--game no_such_module:Env-v0", "cannot make"),
         ("--game a:b:c", "cannot make"),
-        ("--replay balanced", "needs --point-ends-return"),
+        ("dqn --replay balanced", "needs --point-ends-return"),
         ("--won-discount 1", "needs --replay balanced"),
         ("--replay prioritized --max-repeats 2", "cannot be used with --replay prioritized"),
         ("--scale spectral --bootstrap-limit 1", "cannot be used with --scale spectral"),
@@ -173,7 +173,10 @@ def assert_refused(command, argv, message, capsys):
         ("--resume missing", "drop --out"),
     ],
 )
-def test_bad_input_gets_one_message_and_leaves_no_folder(argv, message, tmp_path, capsys):
+def test_bad_input_gets_one_message_and_leaves_no_folder(
+    argv, message, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("jaxrl.runtime.launch._train", lambda *_: pytest.fail("it was accepted"))
     assert_refused(train, ["--out", tmp_path / "run", *argv.split()], message, capsys)
     assert not (tmp_path / "run").exists()
 

@@ -157,8 +157,8 @@ def test_sticky_games_restart_at_a_seam_and_say_so(tmp_path, capsys):
     resume(tmp_path, steps=160)
     assert "sticky actions" in capsys.readouterr().err
     replay = read_arrays(newest(tmp_path / "checkpoints") / "replay")
-    assert np.flatnonzero(~replay["rows.follows"][0, :40]).tolist() == [0, 30]
-    assert not replay["rows.terminal"].any()
+    assert np.flatnonzero(~replay["ring.rows.follows"][0, :40]).tolist() == [0, 30]
+    assert not replay["ring.rows.terminal"].any()
 
 
 def test_without_replay_learning_waits_for_a_new_warm_up(tmp_path, capsys):
@@ -174,7 +174,7 @@ def test_a_large_array_goes_to_disk_and_back_in_slabs(tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "SLAB_BYTES", 1000)
     tree = {
         "ring": jax.random.bits(jax.random.PRNGKey(0), (2, 101, 12), "uint8"),
-        "head": np.int32(3),
+        "head": jax.numpy.int32(3),
     }
     arrays.write_tree(tmp_path / "tree", tree)
     assert len(list(tmp_path.glob("tree/ring-*"))) == 3
