@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxrl.envs.make import game_seeds, make_games
@@ -40,7 +39,7 @@ class Player:
 
     def _play(self, seeds: list[int], keep_moves: bool) -> list[Played]:
         programs, config = self.programs, self.programs.config
-        actor = programs.init_actor(jax.random.PRNGKey(seeds[0]), len(seeds))
+        actor = programs.player_actor(seeds[0], len(seeds))
         epsilon = np.float32(config.run.eval_epsilon)
         outcomes: dict[int, Outcome] = {}
         moves = []

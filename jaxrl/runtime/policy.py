@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import jax
 import numpy as np
 
 from jaxrl.envs import atari
@@ -51,7 +50,7 @@ class Policy:
 
     def __init__(self, player: Player, seed: int) -> None:
         self._programs, self._weights = player.programs, player.weights
-        self._actor = self._programs.init_actor(jax.random.PRNGKey(np.uint32(seed)), 1)
+        self._actor = self._programs.player_actor(seed, 1)
         self._first = True
 
     def make_env(self) -> gymnasium.Env:

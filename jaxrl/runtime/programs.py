@@ -73,6 +73,11 @@ class Programs:
         self.explore = jax.jit(self._explore, donate_argnums=1)
         self.observe = jax.jit(self._observe, donate_argnums=0)
 
+    def player_actor(self, seed: int, num_envs: int) -> Any:
+        """An actor for `exploit`, committed to its device so that its first step compiles once."""
+        actor = self.init_actor(jax.random.PRNGKey(np.uint32(seed)), num_envs)
+        return jax.device_put(actor, self.placement.local[0])
+
     def packet(self, step: Step, clock: Clock) -> Packet:
         """This host's step, on the devices."""
         return self.placement.send(Packet.of(step, clock), SPLIT)

@@ -34,7 +34,7 @@ def test_periods_in_games():
     )
     assert schedules.plan(config, Clock(9, 28), Clock(9, 29)).updates == 0
     assert schedules.plan(config, Clock(9, 30), Clock(9, 32)) == (400, False, True, False)
-    assert schedules.plan(config, Clock(9, 32), Clock(10, 32)) == (0, False, False)
+    assert schedules.plan(config, Clock(9, 32), Clock(10, 32)) == (0, False, False, False)
 
 
 def test_counters_past_32_bits_keep_periods_and_final_values():

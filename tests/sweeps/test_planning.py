@@ -3,7 +3,6 @@
 import pytest
 
 from jaxrl.errors import JaxrlError
-from jaxrl.runtime.config import Config
 from jaxrl.sweeps.grid import Grid
 from jaxrl.sweeps.machine import Machine, Need
 from jaxrl.sweeps.probe import Findings
@@ -120,11 +119,10 @@ def test_memory_limits_runs_even_with_cores_to_spare():
 def test_gpus_are_dealt_out(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7,9")
     names = Machine.here(Findings("gpu", 4, {})).accelerators
-    machine, settings = Machine(list(range(8)), 99 * GB, "gpu", names), Config.settings
-    found = cells(seed=range(9))
+    machine = Machine(list(range(8)), 99 * GB, "gpu", names)
 
     def visible(**extra):
-        monkeypatch.setattr(Config, "settings", lambda self: settings(self) | extra)
+        found = cells(seed=range(9), **extra)
         need = machine.needs(found, {cell.name: 0 for cell in found}, 9)[found[0].name]
         return [share.variables["CUDA_VISIBLE_DEVICES"] for share in pack(machine, need)]
 
@@ -132,6 +130,6 @@ def test_gpus_are_dealt_out(monkeypatch):
     assert visible(devices=2) == ["4,5", "7,9"]
     assert visible(device="cpu") == [""] * 8
     with pytest.raises(JaxrlError, match="finds 4 GPU"):
-        visible(devices=5)
+        visible(devices=8)
     with pytest.raises(JaxrlError, match="no TPU"):
         visible(device="tpu")
