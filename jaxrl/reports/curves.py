@@ -52,9 +52,13 @@ def draw_curves(runs: Sequence[Curves], x: str) -> Figure:
         for key, axes in panels.items():
             logged = [row for row in run.metrics if key in row]
             values = np.array([row[key] for row in logged], float)
-            if _PANELS[key][1] == "log" and (values > 0).any():
-                axes.set_yscale("log", nonpositive="mask")
             axes.plot(_along(logged, x), values, color=f"C{index}", lw=1, marker=".", ms=2)
+    for key, axes in panels.items():
+        low, high = axes.dataLim.intervaly
+        if _PANELS[key][1] == "log" and low < 0:  # an actor-critic's loss has either sign
+            axes.set_yscale("symlog", linthresh=max(high, -low) / 100)
+        elif _PANELS[key][1] == "log" and high > 0:
+            axes.set_yscale("log", nonpositive="mask")
     for axes in figure.axes:
         axes.set_xlabel("minutes" if x == "time" else x)
         axes.grid(alpha=0.25)

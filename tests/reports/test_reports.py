@@ -41,3 +41,11 @@ def test_curves_hold_the_averages_and_only_the_logged_metrics():
 def test_a_video_that_cannot_be_written_is_an_error(tmp_path):
     with pytest.raises(JaxrlError, match="cannot write a video"):
         write_video(tmp_path / "missing" / "a.mp4", iter(np.zeros((50, 99, 99, 3), np.uint8)), 15)
+
+
+@pytest.mark.parametrize(("losses", "scale"), [([0.5, 0.01], "log"), ([0.5, -0.01], "symlog")])
+def test_a_negative_loss_stays_on_the_plot(losses, scale):
+    rows = [{"step": step, "loss": loss} for step, loss in enumerate(losses)]
+    axes = draw_curves([Curves("run", [], rows, [])], "steps").axes[1]
+    assert axes.get_yscale() == scale
+    assert axes.get_ylim()[0] < min(losses)
