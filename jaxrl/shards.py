@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+from jax.flatten_util import ravel_pytree
 
 AXIS = "data"
 
@@ -21,7 +22,11 @@ class Shards:
 
     def mean(self, tree: Any) -> Any:
         """Each array's mean over the shards."""
-        return jax.lax.pmean(tree, AXIS) if self.axis else tree
+        if not self.axis:
+            return tree
+        # As one vector, because between hosts each collective costs milliseconds.
+        vector, unravel = ravel_pytree(tree)
+        return unravel(jax.lax.pmean(vector, AXIS))
 
     def max(self, array: jax.Array) -> jax.Array:
         """The largest over the shards."""
