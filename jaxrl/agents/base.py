@@ -1,5 +1,6 @@
 """What every agent is built on: a network under a value scale, an optimiser and an actor."""
 
+import abc
 from typing import Any, NamedTuple
 
 import jax
@@ -37,7 +38,7 @@ class Actor(NamedTuple):
     """Each environment's place on the exploration ladder, from 0 to 1."""
 
 
-class Base:
+class Base(abc.ABC):
     """The parts of an `Agent` that do not depend on how it learns."""
 
     def __init__(self, config: AgentConfig, spec: Spec, scale: Scale, policy: bool) -> None:
@@ -96,9 +97,9 @@ class Base:
         actor = Actor(stacks, key, seen.core, action if recurrent else (), actor.rung)
         return actor, decision._replace(action=action)
 
+    @abc.abstractmethod
     def _decide(self, weights: Weights, outputs: Any, core: Any, key: jax.Array) -> Decision:
         """The choice before ε is applied. `core` is the LSTM's state before this step."""
-        raise NotImplementedError
 
     def _run(
         self,

@@ -1,5 +1,6 @@
 """Q-learning from replay: all that DQN and R2D2 have in common."""
 
+import abc
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -172,10 +173,11 @@ class QLearning(Base):
             "learning_rate": self._optimizer.rate(clock.steps),
         }
 
+    @abc.abstractmethod
     def _lesson(
         self, learner: Learner, batch: Any, target_key: jax.Array, online_key: jax.Array
     ) -> Lesson:
-        raise NotImplementedError
+        """The states of a sampler's batch to regress on, and how to form their returns."""
 
     def _decide(self, weights: Weights, outputs: Any, core: Any, key: jax.Array) -> Decision:
         q = self._td.q_values(weights.scale, outputs)
