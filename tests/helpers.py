@@ -1,7 +1,9 @@
 """Small stand-ins and shortcuts that many tests share."""
 
+import contextlib
 import csv
 import json
+import re
 import subprocess
 import sys
 import time
@@ -18,6 +20,7 @@ from jaxrl.envs.pool import Raw
 from jaxrl.envs.serial import SerialPool
 from jaxrl.envs.step import Spec, Step
 from jaxrl.runtime.arrays import read_arrays
+from jaxrl.runtime.logs import read_log
 from jaxrl.runtime.snapshots import Snapshots
 
 ROOT = Path(__file__).parent.parent
@@ -135,6 +138,14 @@ def mostly_slow(cases, quick):
     ]
 
 
+def blocks(language, *pages):
+    """The fenced code of one language on these pages."""
+    text = "\n".join(page.read_text(encoding="utf-8") for page in pages)
+    found = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+    assert found
+    return found
+
+
 def flags(**settings):
     words = []
     for name, value in settings.items():
@@ -151,9 +162,17 @@ def python(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
 
 
+@contextlib.contextmanager
 def start(*arguments):
+    """A training command, killed if a failing test would otherwise wait for all of it."""
     command = [sys.executable, "-m", "jaxrl.train", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        try:
+            yield process
+        except BaseException:
+            process.kill()
+            raise
 
 
 def wait_for(condition, process):
@@ -167,8 +186,13 @@ def saved_step(folder):
 
 
 def games_of(folder):
-    with (folder / "games.csv").open() as file:
-        return [{k: float(v) for k, v in row.items()} for row in csv.DictReader(file)]
+    lines = (folder / "games.csv").read_text().splitlines()
+    return [{k: float(v) for k, v in row.items()} for row in csv.DictReader(lines)]
+
+
+def games_so_far(folder):
+    """For a run in progress, whose log may be missing, empty or end in half a row."""
+    return read_log(folder / "games.csv")
 
 
 def lines_of(path):

@@ -11,7 +11,16 @@ from jaxrl import JaxrlError
 from jaxrl.evaluate import evaluate
 from jaxrl.runtime.cluster import Cluster, take_cluster
 from jaxrl.train import train
-from tests.helpers import CATCH, assert_same_run, flags, games_of, saved_step, start, wait_for
+from tests.helpers import (
+    CATCH,
+    assert_same_run,
+    flags,
+    games_of,
+    games_so_far,
+    saved_step,
+    start,
+    wait_for,
+)
 
 SETTINGS = CATCH | {"game": "Catch", "steps": 12_000, "save_every": 3000, "replay_size": 20_000}
 
@@ -40,7 +49,7 @@ def ending(process):
 def test_two_hosts_learn_and_resume_exactly_after_one_is_lost(tmp_path):
     out = tmp_path / "hosts"
     with hosts(flags(out=out, **SETTINGS)) as (leader, follower):
-        wait_for(lambda: saved_step(out) and games_of(out)[-1]["step"] > 3500, leader)
+        wait_for(lambda: saved_step(out) and games_so_far(out)[-1]["step"] > 3500, leader)
         follower.kill()
         status, text = ending(leader)
     assert status != 0 and "another host was lost" in text, text

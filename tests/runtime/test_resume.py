@@ -24,6 +24,7 @@ from tests.helpers import (
     contents,
     flags,
     games_of,
+    games_so_far,
     lines_of,
     mostly_slow,
     newest,
@@ -57,7 +58,7 @@ def test_a_run_killed_again_and_again_ends_as_the_uninterrupted_one(agent, tmp_p
         (lambda: saved_step(out) > 1000, pause),
     ]
     if agent == "dqn":  # also before any checkpoint
-        moments.insert(0, (lambda: (out / "games.csv").exists() and games_of(out), 0))
+        moments.insert(0, (lambda: games_so_far(out), 0))
     arguments = flags(out=out, **settings)
     for condition, delay in moments:
         with start(*arguments) as process:
@@ -75,7 +76,7 @@ def test_a_run_killed_again_and_again_ends_as_the_uninterrupted_one(agent, tmp_p
 def test_a_signal_saves_and_exits(number, tmp_path):
     settings, out = TINY | {"game": "Catch", "save_every": 0}, tmp_path / "stopped"
     with start(*flags(out=out, **settings | {"steps": "1M"})) as process:
-        wait_for(lambda: (out / "metrics.jsonl").exists() and len(games_of(out)) > 30, process)
+        wait_for(lambda: len(games_so_far(out)) > 30, process)
         with pytest.raises(JaxrlError, match="another process"):
             resume(out)
         process.send_signal(number)
@@ -236,7 +237,7 @@ def test_init_from_takes_the_weights_and_the_settings_and_then_stands_alone(run,
     assert resume(new, steps=200).steps == 200
 
 
-@pytest.mark.parametrize("fixture", sorted((ROOT / "tests/fixtures").glob("format-*/*")), ids=str)
+@pytest.mark.parametrize("fixture", sorted(ROOT.glob("tests/fixtures/*/*")), ids=lambda p: p.name)
 def test_released_run_folders_open_whole(fixture, tmp_path, capsys):
     run = shutil.copytree(fixture, tmp_path / "run")
     games, weights = games_of(run), weights_of(run)
