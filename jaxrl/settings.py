@@ -7,11 +7,13 @@ import os
 import types
 import typing
 from decimal import Decimal, DecimalException
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NewType, TypeVar
 
 from jaxrl.errors import JaxrlError, unknown
 
 T = TypeVar("T")
+Name = NewType("Name", str)
+"""A key of a `Registry`, typed in any case. It is checked when it is looked up."""
 
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 _FLOAT32_MAX = 3.4e38
@@ -69,6 +71,8 @@ def parse(name: str, value: Any, kind: Any) -> Any:
         if str(value).lower() not in arguments:
             raise unknown(flag(name), str(value), arguments)
         return str(value).lower()
+    if kind is Name:
+        return parse(name, value, str).lower()
     if kind is bool:
         if str(value).lower() not in _TRUTH:
             raise JaxrlError(f"{flag(name)} must be true or false, not {value!r}")

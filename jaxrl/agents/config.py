@@ -7,7 +7,7 @@ from jaxrl.envs.config import EnvConfig
 from jaxrl.errors import JaxrlError
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.replay.config import ReplayConfig
-from jaxrl.settings import Section, setting
+from jaxrl.settings import Name, Section, setting
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,7 @@ class ExplorationConfig(Section):
 class ScaleConfig(Section):
     """The value scale: how rewards of any size become targets that a network can learn."""
 
-    scale: Literal["clip", "none", "rescale", "popart", "spectral"] = setting(
-        "clip", "the value scale"
-    )
+    scale: Name = setting(Name("clip"), "clip, none, rescale, popart, spectral, or one of your own")
     reward_min: float | None = setting(None, "lower limit on a reward, under any scale")
     reward_max: float | None = setting(None, "upper limit on a reward, under any scale")
     rescale_eps: float = setting(1e-3, "rescale: ε of h", least=0)

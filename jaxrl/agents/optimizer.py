@@ -16,11 +16,6 @@ class Optimizer:
 
     def __init__(self, config: OptimizerConfig, shards: Shards = ALONE) -> None:
         self._config, self._shards = config, shards
-        value, norm = config.clip_grad_value, config.clip_grad_norm
-        self._clip = optax.chain(
-            optax.clip(value) if value else optax.identity(),
-            optax.clip_by_global_norm(norm) if norm else optax.identity(),
-        )
         if config.optimizer == "adam":
             self._rule = optax.scale_by_adam(eps=config.optimizer_eps)
         else:
@@ -43,8 +38,12 @@ class Optimizer:
 
     def step(self, params: Any, state: Any, grads: Any, steps: jax.Array) -> tuple[Any, Any]:
         """New parameters and state."""
-        # Clipping has no state, and so stays out of checkpoints.
-        grads, _ = self._clip.update(self._shards.mean(grads), self._clip.init(params))
+        grads = self._shards.mean(grads)
+        if value := self._config.clip_grad_value:
+            grads, _ = optax.clip(value).update(grads, optax.EmptyState())
+        if limit := self._config.clip_grad_norm:
+            # A product, which fuses into the rule. Optax's division takes a pass of its own.
+            grads = optax.tree.scale(limit / jnp.maximum(optax.tree.norm(grads), limit), grads)
         directions, state = self._rule.update(grads, state)
         rate = self.rate(steps)
         return jax.tree.map(lambda param, d: param - rate * d, params, directions), state

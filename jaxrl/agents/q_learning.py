@@ -52,12 +52,12 @@ class QLearning(Base):
         self._td = Td(config.td, config.values)
         super().__init__(config, spec, self._td.scale, policy=False)
         layout = Layout(config.env.stack, config.td.n_step, self._td.horizon)
-        self._sampler = sampler(config.memory, self._lanes, layout, self._shards)
+        self.sampler = sampler(config.memory, self._lanes, layout, self._shards)
 
     def sizes(self) -> Sizes:
         config = self._config.memory
         contents = f"{config.replay}, {config.replay_size:,} steps"
-        states = config.batch_size * self._sampler.span
+        states = config.batch_size * self.sampler.span
         return Sizes("replay", contents, "--replay-size", states, "--batch-size")
 
     def init_learner(self, key: jax.Array, weights: Weights | None = None) -> Learner:
@@ -70,7 +70,7 @@ class QLearning(Base):
     def init_memory(self) -> Any:
         lanes = self._lanes
         decision = Decision(jnp.zeros(lanes, jnp.int32), None, self._network.blank_core(lanes))
-        return self._sampler.init(as_row(self._spec.blank_step(lanes), decision))
+        return self.sampler.init(as_row(self._spec.blank_step(lanes), decision))
 
     def explore(
         self, weights: Weights, actor: Actor, step: Step, clock: Clock
@@ -83,10 +83,10 @@ class QLearning(Base):
         return self._act(weights, actor, step, epsilon, Mode.EVALUATE)
 
     def observe(self, memory: Any, step: Step, decision: Decision) -> Any:
-        return self._sampler.add(memory, as_row(step, decision))
+        return self.sampler.add(memory, as_row(step, decision))
 
     def ready(self, memory: Any) -> jax.Array:
-        return self._sampler.ready(memory, self._config.schedule.warmup // self._shards.count)
+        return self.sampler.ready(memory, self._config.schedule.warmup // self._shards.count)
 
     def plan(self, before: Clock, after: Clock) -> Plan:
         return schedules.plan(self._config.schedule, before, after)
@@ -99,10 +99,10 @@ class QLearning(Base):
     ) -> tuple[Learner, Any, Metrics, jax.Array]:
         next_key, sample_key, noise_key = jax.random.split(learner.key, 3)
         elapsed = clock.games if self._config.memory.importance_games else clock.steps
-        batch, ticket = self._sampler.sample(memory, self._shards.own_key(sample_key), elapsed)
+        batch, ticket = self.sampler.sample(memory, self._shards.own_key(sample_key), elapsed)
         noise_key = jax.random.fold_in(noise_key, learner.repeats)
         learner, fit, metrics = self.update(learner, batch, noise_key, clock)
-        memory = self._sampler.update(memory, ticket, fit.errors)
+        memory = self.sampler.update(memory, ticket, fit.errors)
 
         # The host runs the repeats: on CPU a convolution's gradient in a loop is 10 times slower.
         config = self._config.schedule

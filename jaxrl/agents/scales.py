@@ -14,6 +14,7 @@ from jaxrl.agents.agent import Metrics
 from jaxrl.agents.config import ScaleConfig
 from jaxrl.losses import Moments
 from jaxrl.losses.popart import popart_correction
+from jaxrl.registry import Registry
 
 
 class Scale:
@@ -171,10 +172,7 @@ class Spectral(Scale):
         return jnp.clip(values, -limit, limit)
 
 
-SCALES: dict[str, type[Scale]] = {
-    "clip": Clip,
-    "none": Scale,
-    "rescale": Rescale,
-    "popart": PopArt,
-    "spectral": Spectral,
-}
+SCALES = Registry[type[Scale]](
+    "--scale",
+    {"clip": Clip, "none": Scale, "rescale": Rescale, "popart": PopArt, "spectral": Spectral},
+)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from jaxrl.errors import JaxrlError
-from jaxrl.settings import Section, setting
+from jaxrl.settings import Name, Section, setting
 
 _WIDEST = 2**16
 
@@ -22,6 +22,7 @@ class Convolution(NamedTuple):
 class NetworkConfig(Section):
     """The network: convolutions, dense layers, any LSTM, then heads. The default is Nature's."""
 
+    torso: Name = setting(Name("standard"), "standard is --convs or --mlp; or one of your own")
     convs: tuple[str, ...] = setting(
         ("32@8/4", "64@4/2", "64@3/1"), "unpadded convolutions, each channels@kernel/stride"
     )

@@ -37,6 +37,8 @@ class Linear(nn.Module):
     sigma: float | None = None
     """σ₀, or None for no noise."""
     dtype: str = "float32"
+    by_output: bool = True
+    """Keep W as [outputs, F], which a CPU reads in order, and not as [F, *shape]."""
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
@@ -48,13 +50,15 @@ class Linear(nn.Module):
             kernel: nn.initializers.Initializer,
             bias: nn.initializers.Initializer,
         ) -> jax.Array:
-            w = self.param(
-                f"kernel{suffix}",
-                lambda key: kernel(key, (inputs, outputs)).reshape(inputs, *self.shape),
-            )
+            def first(key: jax.Array) -> jax.Array:
+                w = kernel(key, (inputs, outputs))
+                return w.T if self.by_output else w.reshape(inputs, *self.shape)
+
+            w = self.param(f"kernel{suffix}", first)
             b = self.param(f"bias{suffix}", bias, self.shape)
             x, w, b = (array.astype(self.dtype) for array in (x, w, b))
-            return x @ w.reshape(inputs, outputs) + b.reshape(outputs)
+            y = _product(x, w) if self.by_output else x @ w.reshape(inputs, outputs)
+            return y + b.reshape(outputs)
 
         y = affine(x, "", self.initializer, nn.initializers.zeros)
         if self.sigma is not None and mode is not Mode.EVALUATE:
@@ -64,6 +68,18 @@ class Linear(nn.Module):
             sigma = nn.initializers.constant(self.sigma / math.sqrt(inputs), jnp.float32)
             y += affine(x * noise[:, :inputs], "_sigma", sigma, sigma) * noise[:, inputs:]
         return y.reshape(batch, *self.shape)
+
+
+@jax.custom_vjp
+def _product(x: jax.Array, w: jax.Array) -> jax.Array:
+    """x Wᵀ. Neither it nor its gradient transposes W, which is most of a small batch's cost."""
+    return (w @ x.T).T
+
+
+_product.defvjp(
+    lambda *inputs: (_product(*inputs), inputs),
+    lambda inputs, back: (back @ inputs[1], back.T @ inputs[0]),
+)
 
 
 def hidden_layer(config: NetworkConfig, width: int, name: str) -> Linear:

@@ -144,7 +144,9 @@ class _Head(nn.Module):
         init = nn.initializers.zeros if self.zero else kernel_init(config, output=True)
         sigma = (0.0 if self.zero else config.noise_scale) if config.noisy else None
         return {
-            name: Linear(shape, init, sigma, name=f"{name}_output")(features[name], mode)
+            name: Linear(shape, init, sigma, by_output=False, name=f"{name}_output")(
+                features[name], mode
+            )
             for name, shape in self.shapes
         }
 

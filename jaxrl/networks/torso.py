@@ -1,5 +1,7 @@
 """From a stack of frames to features."""
 
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,9 +9,12 @@ import jax.numpy as jnp
 from jaxrl.errors import JaxrlError
 from jaxrl.losses import init_moments, update_moments
 from jaxrl.networks.config import NetworkConfig
-from jaxrl.networks.convolution import Conv, prefers_product
+from jaxrl.networks.convolution import Conv, prefers_product, slice_size
 from jaxrl.networks.layers import Linear, Mode, hidden_layer, kernel_init
+from jaxrl.registry import Registry
 from jaxrl.shards import Shards
+
+TORSOS = Registry[Callable[..., nn.Module] | None]("--torso", {"standard": None})
 
 _BACKGROUND_STEP = 1e-3
 
@@ -24,13 +29,13 @@ class Torso(nn.Module):
     @nn.compact
     def __call__(self, stacks: jax.Array, mode: Mode) -> jax.Array:
         config = self.config
-        x = stacks.astype(jnp.float32)
-        if self.pictures:
-            x = self._scale_pixels(x, mode)
-        if self.pictures and config.convs:
-            x = self._convolve(x, mode).reshape(len(x), -1)
+        background = self._background(stacks, mode)
+        if own := TORSOS[config.torso]:
+            x = own(name="own")(self._scale(stacks, background)).reshape(len(stacks), -1)
+        elif self.pictures and config.convs:
+            x = self._convolve_in_slices(stacks, background, mode)
         else:
-            x = x.reshape(len(x), -1)
+            x = self._scale(stacks, background).reshape(len(stacks), -1)
             for i, width in enumerate(config.mlp):
                 layer = Linear(
                     (width,), kernel_init(config), None, config.precision, name=f"mlp{i}"
@@ -41,21 +46,49 @@ class Torso(nn.Module):
             x = nn.relu(nn.LayerNorm(name=f"layer_norm{i}")(x) if config.norm == "layer" else x)
         return x
 
-    def _scale_pixels(self, x: jax.Array, mode: Mode) -> jax.Array:
-        if self.config.pixels == "scaled":
-            return x / 255
+    def _background(self, stacks: jax.Array, mode: Mode) -> jax.Array | None:
+        if not self.pictures or self.config.pixels != "foreground":
+            return None
+        background = self.variable("batch_stats", "background", init_moments, stacks.shape[2:])
+        if mode is Mode.LEARN and not self.is_initializing():
+            frames = self.shards.gather(stacks[:, -1].astype(jnp.float32))
+            background.value = update_moments(background.value, frames, _BACKGROUND_STEP)
+        return background.value.mean
+
+    def _scale(self, stacks: jax.Array, background: jax.Array | None) -> jax.Array:
+        x = stacks.astype(jnp.float32)
+        if background is not None:
+            return (x - background) / 32
+        if not self.pictures:
+            return x
         if self.config.pixels == "centered":
             return (x - x.mean(tuple(range(1, x.ndim)), keepdims=True)) / 64
-        background = self.variable("batch_stats", "background", init_moments, x.shape[2:])
-        if mode is Mode.LEARN and not self.is_initializing():
-            frames = self.shards.gather(x[:, -1])
-            background.value = update_moments(background.value, frames, _BACKGROUND_STEP)
-        return (x - background.value.mean) / 32
+        return x / 255
+
+    def _convolve_in_slices(
+        self, stacks: jax.Array, background: jax.Array | None, mode: Mode
+    ) -> jax.Array:
+        """A CPU takes a huge batch a slice at a time, and does each again for its gradient."""
+
+        def part(torso: Torso, _: None, stacks: jax.Array) -> tuple[None, jax.Array]:
+            return None, torso._convolve(torso._scale(stacks, background), mode)
+
+        size = slice_size(stacks.shape)
+        if not size or (self.config.norm == "batch" and mode is Mode.LEARN):
+            return part(self, None, stacks)[1]
+        padded = jnp.pad(stacks, [(0, -len(stacks) % size)] + [(0, 0)] * (stacks.ndim - 1))
+        scan = nn.scan(
+            nn.remat(part, prevent_cse=False),
+            variable_broadcast=True,
+            check_constancy_invariants=False,
+        )
+        _, features = scan(self, None, padded.reshape(-1, size, *stacks.shape[1:]))
+        return features.reshape(len(padded), -1)[: len(stacks)]
 
     def _convolve(self, x: jax.Array, mode: Mode) -> jax.Array:
         config, (batch, _, height, width) = self.config, x.shape[:4]
         x, layers = jnp.moveaxis(x, 1, 3).reshape(batch, height, width, -1), config.convolutions()
-        if product := prefers_product(x.shape, layers[0]):
+        if product := prefers_product(batch):
             x = x.swapaxes(0, 3)
         for i, layer in enumerate(layers):
             if layer.kernel > min(x.shape[1:3]):
@@ -65,7 +98,7 @@ class Torso(nn.Module):
                 )
             x = Conv(layer, kernel_init(config), config.precision, product, name=f"conv{i}")(x)
             x = self._activate(x, i, mode, channels=0 if product else -1)
-        return x.swapaxes(0, 3) if product else x
+        return (x.swapaxes(0, 3) if product else x).reshape(batch, -1)
 
     def _activate(self, x: jax.Array, index: int, mode: Mode, channels: int = -1) -> jax.Array:
         if self.config.norm == "batch":

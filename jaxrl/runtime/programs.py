@@ -44,7 +44,7 @@ class Programs:
         if not jax.distributed.is_initialized():  # hosts ask before they join
             request_devices(config.driver)
         self.placement = placement = Placement(config.driver)
-        self._agent = agent = AGENTS[config.driver.agent](config, self.spec)
+        self.agent = agent = AGENTS[config.driver.agent](config, self.spec)
         self.plan, self.sizes = agent.plan, agent.sizes()
 
         # These use no mesh: they play, or make what is then placed.
@@ -87,12 +87,12 @@ class Programs:
         return self.placement.send(np.array(clock, np.float32), WHOLE)
 
     def _explore(self, weights: Any, actor: Any, packet: Packet) -> tuple[Any, Decision]:
-        return self._agent.explore(weights, actor, *packet.open())
+        return self.agent.explore(weights, actor, *packet.open())
 
     def _observe(self, memory: Any, packets: list[Packet], decisions: list[Decision]) -> Any:
         parts = zip(packets, decisions, strict=True)
         packet, decision = jax.tree.map(lambda *arrays: jax.numpy.concatenate(arrays), *parts)
-        return self._agent.observe(memory, packet.open()[0], decision)
+        return self.agent.observe(memory, packet.open()[0], decision)
 
     def _collect(
         self, weights: Any, actor: Any, memory: Any, packet: Packet
@@ -101,7 +101,7 @@ class Programs:
         return actor, self._observe(memory, [packet], [decision]), decision.action
 
     def _prepare(self, learner: Any, memory: Any, packet: Packet) -> tuple[Any, Any]:
-        return self._agent.prepare(learner, memory, packet.open()[0])
+        return self.agent.prepare(learner, memory, packet.open()[0])
 
     def _learn(self, learner: Any, memory: Any, clock: jax.Array) -> tuple:
-        return self._agent.learn(learner, memory, Clock(*clock))
+        return self.agent.learn(learner, memory, Clock(*clock))

@@ -29,7 +29,7 @@ def played(steps=61, **settings):
         actor, decision = exploit(learner.weights, actor, step, 0.5)
         memory = observe(memory, step, decision)
         seen |= dict(zip(step.frame[:, 0].tolist(), np.asarray(decision.preferences), strict=True))
-    batch, (ticket, _) = jax.jit(agent._sampler.sample)(memory, KEY, 0)
+    batch, (ticket, _) = jax.jit(agent.sampler.sample)(memory, KEY, 0)
     return agent, learner, jax.device_get(batch), ticket, seen
 
 
@@ -81,7 +81,7 @@ def test_burn_in_shapes_the_state_but_takes_no_gradient():
         stacks = jnp.array(batch.stretch.stacks).at[..., -1].set(0).at[steps, ..., -1].set(1)
         lit = batch._replace(stretch=batch.stretch._replace(stacks=stacks))
         after, fit, _ = update(learner, lit, KEY, CLOCK)
-        return after.optimizer.mu["torso"]["mlp0"]["kernel"][-1], fit.loss
+        return after.optimizer.mu["torso"]["mlp0"]["kernel"][:, -1], fit.loss
 
     (_, dark), (gradient, loss) = learned(slice(0)), learned(slice(3))
     assert loss != dark

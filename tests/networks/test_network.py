@@ -23,12 +23,12 @@ def test_the_nature_network_is_unpadded(frame, channels):
     network = Network(NetworkConfig(), True, 6)
     params, _ = jax.eval_shape(network.create, KEY, jnp.zeros((1, 4, *frame), jnp.uint8))
     assert params["torso"]["conv0"]["kernel"].shape == (8, 8, channels, 32)
-    assert params["torso"]["dense0"]["kernel"].shape == (3136, 512)
+    assert params["torso"]["dense0"]["kernel"].shape == (512, 3136)
 
 
 def test_vectors_get_a_dense_torso():
     _, params, _ = build(np.zeros((1, 4, 5), np.float32), mlp=(7,))
-    assert params["torso"]["mlp0"]["kernel"].shape == (20, 7)
+    assert params["torso"]["mlp0"]["kernel"].shape == (7, 20)
     assert "conv0" not in params["torso"]
 
 

@@ -71,7 +71,7 @@ def test_an_update_on_two_devices_is_the_update_on_one(agent, scale, build):
     if agent not in DATA:  # the same serves every scale
         _, memory, step = filled(one)
         if agent != "ppo-lstm":
-            memory = jax.jit(one._agent._sampler.sample)(memory, KEY, 0)[0]
+            memory = jax.jit(one.agent.sampler.sample)(memory, KEY, 0)[0]
         DATA[agent] = jax.device_get(memory), step
     data, step = DATA[agent]
     before = jax.device_get(shaken(one.init_learner(KEY)))
@@ -85,11 +85,11 @@ def test_an_update_on_two_devices_is_the_update_on_one(agent, scale, build):
             results.append(programs.learn(*states, programs.clock(Clock(0, 0)))[::2])
     else:
         batch = data._replace(weights=np.linspace(0.2, 1, 8, dtype=np.float32))
-        results = [jax.jit(one._agent.update)(learner, batch, KEY, CLOCK)[::2]]
+        results = [jax.jit(one.agent.update)(learner, batch, KEY, CLOCK)[::2]]
 
         def update(learner, batch):
             window = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), batch.window)
-            return two._agent.update(learner, batch._replace(window=window), KEY, CLOCK)[::2]
+            return two.agent.update(learner, batch._replace(window=window), KEY, CLOCK)[::2]
 
         batch, layout = halves(batch)
         results.append(two.placement.compile(update, (WHOLE, layout), WHOLE)(shared, batch))
@@ -104,7 +104,7 @@ def test_an_update_on_two_devices_is_the_update_on_one(agent, scale, build):
 def test_shards_explore_and_draw_apart_and_share_one_scale_of_importance(build):
     settings = {"replay": "prioritized", "importance_exponent": 1, "batch_size": 64}
     programs = build(devices=2, **settings)
-    memory, sampler = filled(programs)[1], programs._agent._sampler
+    memory, sampler = filled(programs)[1], programs.agent.sampler
     assert not np.array_equal(*memory.ring.rows.action.reshape(2, -1))
 
     def draw(memory):
@@ -148,7 +148,7 @@ def test_programs_lower_for_accelerators_with_no_callback(agent, precision, buil
 
 def test_bfloat16_gives_nearly_the_same_values(build):
     stacks = np.random.default_rng(0).integers(256, size=(32, 2, 6, 6), dtype=np.uint8)
-    agents = [build(precision=name, norm="none")._agent for name in ("float32", "bfloat16")]
+    agents = [build(precision=name, norm="none").agent for name in ("float32", "bfloat16")]
     weights = jax.jit(agents[0].init_learner)(KEY).weights
     exact, rough = (
         jax.jit(a._values, static_argnums=2)(weights, stacks, Mode.ACT, KEY) for a in agents
