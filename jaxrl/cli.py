@@ -10,10 +10,11 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, NoReturn
 
 from jaxrl.errors import JaxrlError, unknown
+from jaxrl.runtime.compile_cache import keep_compiled_programs
 from jaxrl.runtime.config import PLAY_SETTINGS, SECTIONS
-from jaxrl.settings import flag
+from jaxrl.settings import Name, flag
 
-_PLACEHOLDERS = {int: "N", float: "X", str: "TEXT"}
+_PLACEHOLDERS = {int: "N", float: "X", str: "TEXT", Name: "NAME"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -71,6 +72,7 @@ def run_command(command: Callable[[], object]) -> int:
     """Run a command and give its exit status, showing a user's error as one message."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every console has Greek
+    keep_compiled_programs()
     try:
         command()
     except JaxrlError as error:

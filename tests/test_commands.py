@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from jaxrl import JaxrlError, evaluate, plot, train, watch
+from jaxrl.cli import run_command
 from jaxrl.configure import configure
 from jaxrl.presets import PRESETS
 from jaxrl.runtime.config import SECTIONS, Config
@@ -166,6 +167,8 @@ def assert_refused(command, argv, message, capsys):
         ("--won-discount 1", "needs --replay balanced"),
         ("--replay prioritized --max-repeats 2", "cannot be used with --replay prioritized"),
         ("--scale spectral --bootstrap-limit 1", "cannot be used with --scale spectral"),
+        ("--scale popartt", "Did you mean 'popart'"),
+        ("--torso resnet", "name its module in JAXRL_PLUGINS"),
         ("--split-signs", "need --scale spectral"),
         ("--reward-min 1 --reward-max 0", "must be below"),
         ("--config missing.toml", "cannot read missing.toml"),
@@ -242,6 +245,18 @@ def test_help_imports_nothing_heavy(command):
     assert result.returncode == 0
     assert "jaxrl.cli" in imported
     assert not imported & {"jax", "numpy", "gymnasium", "envpool", "matplotlib"}
+
+
+def test_commands_keep_compiled_programs_unless_the_user_has_a_cache(tmp_path, monkeypatch):
+    def cache(**variables):
+        monkeypatch.setattr(os, "environ", variables)
+        assert run_command(lambda: None) == 0
+        return variables.get("JAX_COMPILATION_CACHE_DIR")
+
+    (tmp_path / "file").touch()
+    assert Path(cache(XDG_CACHE_HOME=str(tmp_path))).parent == tmp_path / "jaxrl"
+    assert cache(XDG_CACHE_HOME=str(tmp_path), JAX_COMPILATION_CACHE_DIR="mine") == "mine"
+    assert cache(XDG_CACHE_HOME=str(tmp_path / "file")) is None
 
 
 def test_the_jaxrl_command_offers_every_subcommand(catch_run):

@@ -39,6 +39,9 @@ class RunConfig(Section):
         0.001, "chance of a random action in evaluation and videos", least=0, most=1
     )
     video_every: int = setting(0, "steps between videos; 0 is never", least=0)
+    profile_steps: int = setting(
+        0, "steps after the first update to trace with JAX's profiler", least=0, most=10**5
+    )
 
 
 @dataclass(frozen=True)

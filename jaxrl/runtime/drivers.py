@@ -27,8 +27,8 @@ _POLL_SECONDS, _JOIN_SECONDS = 0.05, 5.0
 class Driver(Protocol):
     """Call `act` and `step` in turn."""
 
-    def act(self) -> None:
-        """Choose an action in every environment, and store the step in the memory."""
+    def act(self) -> Any:
+        """Start to choose the actions and store the step. Returns any arrays yet to be ready."""
 
     def step(self) -> list[Outcome]:
         """Take those actions. Returns the games that they ended."""
@@ -59,16 +59,16 @@ class Inline:
     def __init__(self, programs: Programs, state: State, games: Games) -> None:
         self._programs, self._state, self._games = programs, state, games
 
-    def act(self) -> None:
+    def act(self) -> jax.Array:
         programs, state = self._programs, self._state
         packet = programs.packet(self._games.latest, state.tally.clock)
-        state.actor, state.memory, actions = programs.collect(
+        state.actor, state.memory, self._actions = programs.collect(
             state.acting or state.learner.weights, state.actor, state.memory, packet
         )
-        self._actions = programs.placement.fetch(actions)
+        return self._actions
 
     def step(self) -> list[Outcome]:
-        self._games.step(self._actions)
+        self._games.step(self._programs.placement.fetch(self._actions))
         return self._games.finished
 
     def latest(self) -> Step:

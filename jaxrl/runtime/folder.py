@@ -35,6 +35,7 @@ class RunFolder:
         self.weights = path / "weights"
         self.tensorboard = path / "tensorboard"
         self.videos = path / "videos"
+        self.profile = path / "profile"
 
     def read_config(self) -> Config:
         """The run's settings, once it is known to be a run that this release can open."""

@@ -15,6 +15,7 @@ from jaxrl.envs.atari import envpool_installed
 from jaxrl.envs.make import describe_protocol
 from jaxrl.errors import JaxrlError
 from jaxrl.runtime import hosts
+from jaxrl.runtime.allocator import keeping_scratch
 from jaxrl.runtime.capacity import check_fits, format_bytes, tree_bytes
 from jaxrl.runtime.cluster import Cluster
 from jaxrl.runtime.config import RECENT_GAMES, Config, RunConfig
@@ -158,7 +159,8 @@ def _train(
         try:
             if programs.config.run.init_from and not state.tally.steps:
                 loop.save()  # from here on the run does not need its source
-            loop.run()
+            with keeping_scratch():
+                loop.run()
         except JaxrlError:
             with contextlib.suppress(OSError):  # the curves may show what went wrong
                 _plot(folder)
@@ -167,8 +169,8 @@ def _train(
             loop.close()
         _plot(folder)
         hosts.tell("saved")  # no host leaves while another still writes
-    tally = state.tally
-    result = Result(folder.path, tally.score, tally.steps, tally.games, loop.seconds)
+    tally, times = state.tally, loop.stopwatch.times()
+    result = Result(folder.path, tally.score, tally.steps, tally.games, loop.seconds, times)
     display.say(_farewell(result, programs.config, interrupted=signals.received is not None))
     signals.pass_on()
     return result
@@ -216,10 +218,13 @@ def _farewell(result: Result, config: Config, interrupted: bool) -> str:
     if not interrupted:
         resume += f" --steps {2 * config.run.steps}"
         resume += "" if config.run.stop_at_score is None else " --stop-at-score none"
+    total = sum(result.times.values())
+    shares = ", ".join(f"{name} {time / (total or 1):.0%}" for name, time in result.times.items())
     return (
         f"{'Interrupted and saved' if interrupted else 'Finished'} at step {result.steps:,}, "
         f"after {result.seconds:,.0f} s\n"
         f"Score     {score}\n"
+        f"Time      {shares if total else 'not split, since that starts after the first update'}\n"
         f"Folder    {result.folder}\n"
         f"Next      python -m jaxrl.evaluate {where}\n"
         f"          python -m jaxrl.watch {where}\n"

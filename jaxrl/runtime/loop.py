@@ -24,6 +24,7 @@ from jaxrl.runtime.signals import Interrupted, Signals
 from jaxrl.runtime.snapshots import Snapshots
 from jaxrl.runtime.state import State, write_checkpoint, write_weights
 from jaxrl.runtime.tensorboard import Board
+from jaxrl.runtime.timing import Stopwatch, Trace
 
 # Metrics stay on the device until they are logged, or until this many updates have piled up.
 _MOST_PENDING = 500
@@ -54,6 +55,8 @@ class Loop:
         self._logs = Logs(folder, state.tally.lines, display.warn)
         self._board = Board(folder, self.seconds) if self._config.run.tensorboard else None
         self._driver = make_driver(programs, state, signals)
+        self.stopwatch = Stopwatch()
+        self._trace = Trace(folder.profile, self._config.run.profile_steps)
 
     @property
     def seconds(self) -> float:
@@ -71,6 +74,7 @@ class Loop:
                 self._advance()
                 self._display.update(tally.steps, tally.score)
                 self._run_jobs()
+                self._time()
             if tally.done.get("log", 0) < tally.steps:
                 tally.done["log"] = tally.steps
                 self._log()
@@ -92,6 +96,7 @@ class Loop:
 
     def close(self) -> None:
         """Release the logs and the games."""
+        self._trace.close()
         self._logs.close()
         if self._board:
             self._board.close()
@@ -100,19 +105,27 @@ class Loop:
     def _advance(self) -> None:
         tally, programs, driver = self._tally, self._programs, self._driver
         before, envs = tally.clock, self._config.env.num_envs
-        driver.act()
+        lap, updating = self.stopwatch.lap, self._pending[-1:]
+        actions = driver.act()
+        lap("acting")
         tally.steps += envs
         plan = programs.plan(before, tally.clock)
         if not plan.waits:
             # JAX returns before the updates finish, so they run while the emulator does.
             self._learn(plan)
+        # The device works in order, so these waits cost nothing but tell its jobs apart.
+        self._wait_for(updating)
+        jax.block_until_ready(actions)
+        lap("acting")
         finished = driver.step()
+        lap("emulator")
         if plan.waits:
             self._learn(plan)
 
         if jax.process_count() > 1:
             # On CPUs, two programs' collectives in flight at once can take each other's data.
             jax.block_until_ready((self._state.learner, self._pending[-1:]))
+            lap("learning")
         share, signal = envs // jax.process_count(), self._signals.received or 0
         finished, signal = hosts.share_news(finished, share, signal)
         if signal:
@@ -135,6 +148,19 @@ class Loop:
             self._update(plan)
         if plan.refresh:
             state.learner = programs.refresh(state.learner)
+        self.stopwatch.lap("learning")
+
+    def _wait_for(self, updates: list[Metrics]) -> None:
+        jax.block_until_ready([metrics["loss"] for metrics in updates])
+        self.stopwatch.lap("learning")
+
+    def _time(self) -> None:
+        """Timing starts after the first update, so that it leaves out warm-up and compilation."""
+        if self._ready:
+            self._trace.follow(self._tally.steps)
+            if not self.stopwatch.running:
+                self.stopwatch.start()
+        self.stopwatch.lap("other")
 
     def _update(self, plan: Plan) -> None:
         state, tally, programs, driver = self._state, self._tally, self._programs, self._driver
@@ -162,6 +188,8 @@ class Loop:
             ("evaluate", run.eval_every, self._evaluate),
             ("video", run.video_every, self._record),
         ]
+        if any(tally.due(name, period) for name, period, _ in jobs):
+            self._wait_for(self._pending[-1:])
         for name, period, job in jobs:
             if tally.due(name, period):
                 job()

@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceShardin
 
 from jaxrl.agents.config import DriverConfig
 from jaxrl.errors import JaxrlError
+from jaxrl.runtime.allocator import use_one_heap
 from jaxrl.shards import AXIS
 
 WHOLE, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
@@ -20,6 +21,7 @@ _EXTRAS = {"gpu": "cuda", "tpu": "tpu"}
 
 def request_devices(config: DriverConfig, hosts: int = 1) -> None:
     """Ask for the platform, and for enough virtual CPU devices. JAX heeds it until it starts."""
+    use_one_heap(config.device)
     if config.device == "cpu":
         jax.config.update("jax_platforms", "cpu")
     if config.devices // hosts > max(jax.config.values["jax_num_cpu_devices"], 1):

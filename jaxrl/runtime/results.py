@@ -14,6 +14,8 @@ class Result:
     steps: int
     games: int
     seconds: float
+    times: dict[str, float]
+    """This command's seconds after its first update: emulator, acting, learning and other."""
 
 
 @dataclass(frozen=True)

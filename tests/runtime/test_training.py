@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import pty
@@ -5,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+import types
 
 import jax
 import numpy as np
@@ -15,7 +17,9 @@ from jaxrl import JaxrlError
 from jaxrl.envs.step import Outcome
 from jaxrl.evaluate import evaluate
 from jaxrl.presets import PRESETS
-from jaxrl.runtime import launch
+from jaxrl.runtime import launch, timing
+from jaxrl.runtime.drivers import Inline
+from jaxrl.runtime.loop import Loop
 from jaxrl.runtime.tally import Tally
 from jaxrl.train import resume, train
 from tests.helpers import (
@@ -177,6 +181,7 @@ def test_what_the_user_sees_without_a_terminal(tmp_path, capsys):
         "steps/s",
         "left",
         "Score",
+        "Time      emulator",
         str(out),
         "Next",
     ]
@@ -184,6 +189,36 @@ def test_what_the_user_sees_without_a_terminal(tmp_path, capsys):
     assert "\x1b" not in text
     suggestion = next(line for line in text.splitlines() if "jaxrl.watch" in line)
     assert shlex.split(suggestion)[-1] == str(out)
+
+
+def test_time_is_split_by_what_the_loop_waited_for(tmp_path, monkeypatch):
+    now = [0.0]
+
+    def slowed(owner, method, seconds):
+        plain = getattr(owner, method)
+
+        def slow(*arguments):
+            now[0] += seconds
+            return plain(*arguments)
+
+        monkeypatch.setattr(owner, method, slow)
+
+    monkeypatch.setattr(timing, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+    slowed(Inline, "step", 1)
+    slowed(Inline, "act", 10)
+    slowed(Loop, "_update", 100)
+    slowed(Loop, "_log", 1000)
+    result = train(game="Catch", out=tmp_path, **TINY | {"update_period": 40})
+    # The first update is at step 120, and 70 steps of 4 environments follow it.
+    assert result.times == {"emulator": 70, "acting": 700, "learning": 700, "other": 3000}
+
+
+def test_a_profile_traces_the_steps_asked_for_and_changes_nothing(catch_run, tmp_path):
+    train(game="Catch", out=tmp_path, profile_steps=40, **TINY)
+    assert_same_run(catch_run, tmp_path)
+    (path,) = tmp_path.glob("profile/**/perfetto_trace.json.gz")
+    events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+    assert sum(bool(re.match(r".loop.py:\d+ _advance", e.get("name", ""))) for e in events) == 10
 
 
 def test_a_terminal_gets_a_bar(tmp_path):

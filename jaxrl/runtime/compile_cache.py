@@ -1,0 +1,32 @@
+"""Keeping compiled programs between commands, in JAX's own persistent cache."""
+
+import contextlib
+import os
+import platform
+import re
+import zlib
+from pathlib import Path
+
+_MOST_BYTES = 2**29
+
+
+def keep_compiled_programs() -> None:
+    """Call this before JAX is imported. It defers to any cache that the user has set up."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    with contextlib.suppress(OSError, RuntimeError):  # no home folder, or a read-only one
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = home / "jaxrl" / _processor()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+            os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES))
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def _processor() -> str:
+    """Machines that share a home folder may not share their instructions."""
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    features = re.search(r"^(flags|Features).*", text, re.MULTILINE)
+    return f"{platform.machine()}-{zlib.crc32(features[0].encode() if features else b''):08x}"
