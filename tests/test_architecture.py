@@ -1,11 +1,14 @@
 import ast
+import importlib
+
+import pytest
 
 from tests.helpers import ROOT
 
 # Imports point down this list, and never sideways within a line.
 LAYERS = [
     {"__main__"},
-    {"train", "evaluate", "watch", "plot", "sweep"},
+    {"train", "evaluate", "watch", "plot", "sweep", "extend"},
     {"sweeps"},
     {"cli", "configure"},
     {"presets"},
@@ -13,7 +16,7 @@ LAYERS = [
     {"reports"},
     {"agents"},
     {"networks", "replay", "envs"},
-    {"losses", "settings", "shards", "__init__"},
+    {"losses", "settings", "shards", "registry", "__init__"},
     {"errors"},
 ]
 
@@ -34,6 +37,24 @@ def test_imports_point_down():
     edges = {(part, name[1]) for part, name in imports() if name[0] == "jaxrl"}
     assert ("agents", "losses") in edges
     assert not [(a, b) for a, b in edges if a != b and depth[a] >= depth[b]]
+
+
+PUBLIC = {
+    "jaxrl": "JaxrlError",
+    "jaxrl.train": "Result resume train",
+    "jaxrl.evaluate": "Evaluation evaluate load_policy",
+    "jaxrl.watch": "Video watch",
+    "jaxrl.plot": "plot",
+    "jaxrl.sweep": "SweepResult report sweep",
+    "jaxrl.extend": "Scale register_scale register_torso",
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_promised_names_are_there_and_no_others(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == PUBLIC[name].split()
+    assert all(getattr(module, item).__doc__ for item in module.__all__)
 
 
 def test_flax_stays_in_networks_and_nothing_is_pickled():
