@@ -254,6 +254,7 @@ _KUNGFU = {
     "scale": "none",
     "convs": "16@3/2,32@3/2,64@3/2",
     "dense": 256,
+    "pixels": "foreground",
     "init": "he",
     "rollout": 1,
     "advantage": "n-step",
@@ -277,13 +278,15 @@ _A2C_FAST = {
     "clip_grad_norm": 0.5,
 }
 
-_A2C_LSTM = _A2C_FAST | {
+_A2C_LONG = _A2C_FAST | {
     "steps": 5_000_000,
     "save_every": 500_000,
-    "lstm": 128,
-    "lstm_skip": True,
-    "rollout": 20,
+    "rollout": 10,
+    "final_learning_rate": 1e-4,
+    "learning_rate_steps": 3_000_000,
 }
+
+_A2C_LSTM = _A2C_LONG | {"lstm": 128, "lstm_skip": True}
 
 PRESETS = {
     "pong": Preset("wins Pong in minutes on two CPU cores (the default)", _PONG),
@@ -299,10 +302,11 @@ PRESETS = {
     "r2d2": Preset("recurrent replay DQN as in its paper: 29 GB, billions of frames", _R2D2),
     "gravitar": Preset("a one-environment R2D2 on Gravitar, as first published", _GRAVITAR),
     "r2d2-fast": Preset("R2D2 for two CPU cores, on single frames", _R2D2_FAST),
-    "kungfu": Preset("one-step actor-critic on KungFuMaster, as first published", _KUNGFU),
+    "kungfu": Preset("one-step actor-critic on KungFuMaster, after a course program", _KUNGFU),
     "a2c": Preset("standard A2C: Nature network", _A2C),
     "ppo": Preset("standard PPO: Nature network", _PPO),
     "a2c-fast": Preset("A2C for two CPU cores", _A2C_FAST),
     "a2c-lstm": Preset("a2c-fast with an LSTM", _A2C_LSTM),
+    "a2c-popart": Preset("a2c-fast on raw rewards, by PopArt", _A2C_LONG | {"scale": "popart"}),
     "a3c": Preset("a2c-fast with asynchronous workers and V-trace", _A2C_FAST | {"workers": 2}),
 }
