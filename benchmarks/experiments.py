@@ -76,14 +76,23 @@ EXPERIMENTS = {
         {"seed1": "gravitar --seed 1 --save-every 2000"}, minutes=30, draw=False
     ),
     "gravitar": Experiment({"r2d2-fast": f"r2d2-fast --game Gravitar {_ENDLESS}"}, minutes=60),
+    "kungfu-fast": Experiment(
+        {f"seed{s}": f"a2c-fast --seed {s} --stop-at-score 13k" for s in _SEEDS},
+        goal=12_000,
+        evaluate=30,
+    ),
     "kungfu": Experiment(
         {
-            **{f"a2c-fast-seed{s}": f"a2c-fast --seed {s} --stop-at-score 13k" for s in _SEEDS},
             "a3c": "a3c --seed 1 --steps 1M --stop-at-score 13k",
-            "popart": "a2c-fast --scale popart --seed 1 --stop-at-score 7000",
+            "popart": "a2c-popart --seed 1 --stop-at-score 23k",
             "kungfu": "kungfu --seed 1 --stop-at-score 7000",
         },
         evaluate=30,
+    ),
+    "soak": Experiment(
+        {"dqn": f"dqn --replay-size 20k --warmup 1k --save-every 10k {_ENDLESS}"},
+        minutes=30,
+        draw=False,
     ),
     "kungfu-hour": Experiment({"a2c-lstm": f"a2c-lstm {_ENDLESS}"}, evaluate=30, minutes=60),
 }

@@ -6,7 +6,6 @@ Each run is `python -m jaxrl.train` in a process of its own. Its summary goes to
 benchmarks/results/EXPERIMENT/. To use more cores, start one command per core with --only.
 """
 
-import argparse
 import contextlib
 import json
 import os
@@ -24,7 +23,7 @@ import psutil
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks.common import RESULTS, write_result
+from benchmarks.common import parser, table, write_result
 from benchmarks.experiments import EXPERIMENTS, Experiment
 from jaxrl.evaluate import evaluate
 from jaxrl.reports.statistics import trailing_mean
@@ -38,7 +37,8 @@ def train(arguments: str, folder: Path, minutes: float | None) -> dict[str, Any]
     """Run the command, and stop it with SIGTERM if it has a time limit. Returns what it used."""
     command = [sys.executable, "-m", "jaxrl.train", *shlex.split(arguments), "--out", folder]
     started, before, memory = time.monotonic(), os.times(), []
-    with psutil.Popen([*command, "--quiet"]) as process:
+    uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}  # the minutes include that
+    with psutil.Popen([*command, "--quiet"], env=uncached) as process:
         while process.poll() is None:
             if minutes is not None and time.monotonic() - started > 60 * minutes:
                 process.terminate()
@@ -83,25 +83,25 @@ def summarize(folder: Path, experiment: Experiment) -> dict[str, Any]:
     }
 
 
-def report(name: str, results: Path) -> None:
-    """Print the runs measured so far as a Markdown table, and draw them."""
+def report(name: str, results: Path, as_json: bool) -> None:
+    """Print the runs measured so far, and draw them."""
     experiment = EXPERIMENTS[name]
     paths = {run: results / name / f"{run}.json" for run in experiment.runs}
     rows = {run: json.loads(path.read_text()) for run, path in paths.items() if path.exists()}
     if not rows:
         sys.exit(f"{results / name} holds no results yet")
+    if experiment.draw:
+        draw(name, rows, experiment.separate_axes).savefig(results / f"{name}.png", dpi=80)
+    if as_json:
+        print(json.dumps(rows))
+        return
     columns = [key for key in next(iter(rows.values())) if key not in _NOT_IN_TABLES]
     columns = [key for key in columns if any(row.get(key) is not None for row in rows.values())]
-    print(f"| run | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
-    for run, row in rows.items():
-        cells = ["-" if row.get(key) is None else f"{row[key]:,}" for key in columns]
-        print(f"| {run} | {' | '.join(cells)} |")
+    print(table(["run", *columns], [[run, *map(row.get, columns)] for run, row in rows.items()]))
     if experiment.goal is not None:
         for key in ("steps_to_goal", "minutes_to_goal"):
             median = statistics.median(row[key] or float("inf") for row in rows.values())
             print(f"median {key} ({experiment.goal}): {median:,}")
-    if experiment.draw:
-        draw(name, rows, experiment.separate_axes).savefig(results / f"{name}.png", dpi=80)
 
 
 def draw(name: str, rows: dict[str, Any], separate_axes: bool) -> Figure:
@@ -129,13 +129,12 @@ def draw(name: str, rows: dict[str, Any], separate_axes: bool) -> Figure:
 
 def main() -> None:
     """The command line."""
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("experiment", choices=EXPERIMENTS)
-    parser.add_argument("--only", default="", metavar="REGEX", help="train just these runs")
-    parser.add_argument("--report", action="store_true", help="train nothing")
-    parser.add_argument("--runs", type=Path, default=Path("runs/benchmarks"), help="run folders")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="summaries and pictures")
-    options = parser.parse_args()
+    flags = parser(__doc__)
+    flags.add_argument("experiment", choices=EXPERIMENTS)
+    flags.add_argument("--only", default="", metavar="REGEX", help="train just these runs")
+    flags.add_argument("--report", action="store_true", help="train nothing")
+    flags.add_argument("--runs", type=Path, default=Path("runs/benchmarks"), help="run folders")
+    options = flags.parse_args()
     name, experiment = options.experiment, EXPERIMENTS[options.experiment]
     for run, arguments in experiment.runs.items():
         if not options.report and re.search(options.only, run):
@@ -144,7 +143,7 @@ def main() -> None:
             summary = {"command": f"python -m jaxrl.train {arguments}"}
             summary |= summarize(folder, experiment) | used
             write_result(options.results / name / f"{run}.json", summary)
-    report(name, options.results)
+    report(name, options.results, options.json)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a filled 84x84 replay costs: memory, time to sample, and memory while it is checkpointed.
+"""What a filled 84x84 replay costs in memory, also while it is saved and loaded.
 
     python -m benchmarks.replay
 
@@ -6,7 +6,6 @@ Needs about 9 GB of memory.
 """
 
 import argparse
-import statistics
 import tempfile
 import threading
 import time
@@ -23,7 +22,7 @@ from jaxrl.envs.config import EnvConfig
 from jaxrl.envs.make import make_games
 from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.ring import Row
-from jaxrl.replay.sampler import Layout, Sampler
+from jaxrl.replay.sampler import Layout
 from jaxrl.replay.uniform import Uniform
 from jaxrl.runtime.arrays import read_tree, write_tree
 
@@ -66,24 +65,13 @@ def played_rows() -> list[Row]:
     return rows
 
 
-def fill(size: int, rows: list[Row]) -> tuple[Sampler, Any]:
+def fill(size: int, rows: list[Row]) -> Any:
     """A replay that has wrapped, filled a step at a time as in training."""
     sampler = Uniform(ReplayConfig(replay_size=size), _LANES, Layout(stack=4, n_step=1, horizon=1))
     memory, add = jax.jit(sampler.init)(rows[0]), jax.jit(sampler.add, donate_argnums=0)
     for t in range(sampler.slots + 100):
         memory = add(memory, rows[t % len(rows)])
-    return sampler, jax.block_until_ready(memory)
-
-
-def sample_microseconds(replays: list[tuple[Sampler, Any]]) -> list[float]:
-    """The median time for a batch of 32. The replays take turns, so that drift hits all alike."""
-    samplers = [(jax.jit(sampler.sample), memory, []) for sampler, memory in replays]
-    for key in np.asarray(jax.random.split(jax.random.PRNGKey(0), 2000)):
-        for sample, memory, times in samplers:
-            start = time.perf_counter()
-            jax.block_until_ready(sample(memory, key, np.float32(0)))
-            times.append(time.perf_counter() - start)
-    return [1e6 * statistics.median(times) for _, _, times in samplers]
+    return jax.block_until_ready(memory)
 
 
 def main() -> None:
@@ -97,13 +85,12 @@ def main() -> None:
     jax.block_until_ready(jax.numpy.zeros(1) + 1)
     idle = resident()
     large, filling, _ = peak_during(lambda: fill(options.frames, rows))
-    large_time, small_time = sample_microseconds([large, fill(options.frames // 10, rows)])
     like = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), large[1]
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), large
     )
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "replay"
-        held = [large[1]]
+        held = [large]
         del large
         _, saving, save_time = peak_during(lambda: write_tree(path, held.pop()))
         _, loading, load_time = peak_during(lambda: read_tree(path, like))
@@ -112,9 +99,6 @@ def main() -> None:
         "peak_gb_filled": (filling - idle) / 1e9,
         "peak_gb_saving": (saving - idle) / 1e9,
         "peak_gb_loading": (loading - idle) / 1e9,
-        "sample_microseconds": large_time,
-        "sample_microseconds_at_a_tenth": small_time,
-        "sample_ratio": large_time / small_time,
         "save_seconds": save_time,
         "load_seconds": load_time,
     }

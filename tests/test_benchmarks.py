@@ -3,11 +3,14 @@
 import json
 import shlex
 
+import jax
 import pytest
+from numpy.testing import assert_allclose
 
-from benchmarks import learning
+from benchmarks import learning, parts, throughput
 from benchmarks.common import RESULTS
 from benchmarks.experiments import EXPERIMENTS, Experiment
+from benchmarks.workloads import WORKLOADS, Trial
 from jaxrl import train
 from jaxrl.configure import configure
 
@@ -34,3 +37,43 @@ def test_every_run_is_a_distinct_valid_command_and_matches_its_result(name):
         if (path := RESULTS / name / f"{run}.json").exists():
             assert json.loads(path.read_text())["command"] == f"python -m jaxrl.train {arguments}"
     assert len(configs) == len(EXPERIMENTS[name].runs)
+
+
+def test_the_two_libraries_alternate_and_the_ratio_is_the_median_of_the_pairs():
+    turns, ours, theirs = [], [100, 300, 90], [50, 60, 90]
+
+    def trial(side, rates):
+        turns.append(side)
+        return Trial(rates.pop(0), len(turns), 1.0)
+
+    pairs = throughput.alternate(lambda: trial("a", ours), lambda: trial("b", theirs), 3)
+    result = throughput.compare(pairs)
+    assert "".join(turns) == "abbaab"
+    assert (result["ratio"], result["spread"]) == (2, [1, 5])
+    assert (result["jaxrl"]["rate"], result["peer"]["rate"]) == (100, 60)
+    assert "| dqn | 100 | 60 | 2.0 | 1.0 to 5.0 |" in throughput.tables({"dqn": result})[0]
+
+
+def test_the_peer_gets_its_fastest_setting(monkeypatch):
+    def pretend(_, name, units, envs, threads, processes):
+        return Trial(envs - 10 * processes - threads, 0, 0)
+
+    monkeypatch.setattr(throughput, "apart", pretend)
+    monkeypatch.setattr(throughput, "cores", lambda: [0, 1])
+    assert throughput.tune_peer("dqn")["best"] == {"envs": 32, "threads": 1, "processes": False}
+    assert throughput.tune_peer("ppo")["best"]["envs"] == 8
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_workload_times_whole_rounds_of_the_nature_network(name):
+    work = WORKLOADS[name]
+    config = configure(name, None, work.settings)
+    assert config.network.convs == ("32@8/4", "64@4/2", "64@3/1")
+    assert (config.network.dense, config.env.size, config.env.stack) == ((512,), (84, 84), 4)
+    period = config.schedule.update_period if name == "dqn" else config.policy.rollout
+    assert work.unit % (period * config.env.num_envs) == 0
+
+
+def test_the_step_by_step_learner_has_the_scanned_ones_gradient():
+    scanned, stepwise = (job() for job in parts.lstm_gradients("r2d2-fast", 3, 2).values())
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4 * abs(a).max()), scanned, stepwise)
