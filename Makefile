@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test test-all lint
+.PHONY: train test test-all test-wheel lint docs
 
 train: $(VENV)/.installed
 	$(BIN)/python -m jaxrl.train $(ARGS)
@@ -13,16 +13,25 @@ test: $(VENV)/.installed-dev
 test-all: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n auto --dist worksteal -m "" $(ARGS)
 
+test-wheel:
+	.ci/wheel $(PYTHON)
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/.installed
+	$(BIN)/python -m tests.settings_page
+
 $(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+		"jaxrl needs Python 3.11 or newer: name one, as in make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 
 # EnvPool has no wheel for some platforms; ale-py then runs the games.
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
+	@echo "Installing into $(VENV), which takes a minute or two and about 2 GB."
 	$(BIN)/python -m pip install --quiet -e ".[envpool]" || $(BIN)/python -m pip install --quiet -e .
 	touch $@
 

@@ -1,35 +1,41 @@
-"""The manual's code runs, its commands parse, and its links lead somewhere."""
+"""The manual's code and commands run, and its links lead somewhere."""
 
 import importlib
 import re
 import shlex
+import shutil
 
 import pytest
 
 from jaxrl.cli import Parser
 from jaxrl.configure import configure
 from jaxrl.presets import PRESETS
-from tests.helpers import ROOT
+from tests import settings_page
+from tests.helpers import ROOT, SEQUENCES, TINY, blocks, flags, mostly_slow
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(language, *pages):
-    text = "\n".join(page.read_text(encoding="utf-8") for page in pages)
-    found = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
-    assert found
-    return found
+def commands(*pages):
+    found = re.findall(r"-m (jaxrl\.\w+)(.*)", "".join(blocks("sh", *pages)))
+    return [(module, shlex.split(arguments, comments=True)) for module, arguments in found]
 
 
 def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for block in blocks(
-        "python", *(ROOT / f"docs/{p}.md" for p in ("training", "playing", "losses"))
-    ):
+    pages = [ROOT / f"docs/{page}.md" for page in ("training", "playing", "losses")]
+    for block in blocks("python", *pages, ROOT / "README.md"):
         exec(block, names)
     assert names["result"].steps == 8000
     assert abs(names["score"]) == 1
+
+
+@pytest.mark.slow
+def test_the_sweep_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(*blocks("python", ROOT / "docs/sweeps.md"), names := {})
+    assert len(names["result"].scores) == 6
 
 
 def test_the_config_example_is_accepted(tmp_path):
@@ -37,37 +43,47 @@ def test_the_config_example_is_accepted(tmp_path):
     assert configure(None, tmp_path / "c.toml", {}).network.dense == (256, 128)
 
 
+RUNNABLE = ["README", *(f"docs/{p}" for p in ("playing", "runs", "r2d2", "actor-critic", "speed"))]
+
+
+@pytest.mark.parametrize("page", mostly_slow(RUNNABLE, quick=["docs/playing", "docs/runs"]))
+def test_a_pages_commands_run_in_order_on_a_tiny_budget(page, run, pong_run, tmp_path, monkeypatch):
+    """The other pages' commands need a cluster, an accelerator or days."""
+    monkeypatch.chdir(tmp_path)
+    for source, name in [(run, "DIR"), (run, "OTHER"), (pong_run, "runs/Pong-pong-seed0")]:
+        shutil.copytree(source, name)
+    for module, words in commands(ROOT / f"{page}.md"):
+        if "--resume" in words:
+            words.append("--steps=600")
+        elif module in ("jaxrl.train", "jaxrl.sweep"):
+            words += flags(**TINY | SEQUENCES | {"max_game_steps": 30})
+        assert importlib.import_module(module).main(words) == 0, (module, words)
+
+
 class Parsed(Exception):
     pass
 
 
-def test_the_commands_parse(monkeypatch):
+def test_every_command_parses(monkeypatch):
     read = Parser.read
 
     def stop_after_reading(self, argv):
         raise Parsed(read(self, argv))
 
     monkeypatch.setattr(Parser, "read", stop_after_reading)
-    commands = re.findall(r"-m (jaxrl\.\w+)(.*)", "".join(blocks("sh", *PAGES)))
-    assert len(commands) > 8
-    for module, arguments in commands:
+    for module, words in commands(*PAGES):
         with pytest.raises(Parsed):
-            importlib.import_module(module).main(shlex.split(arguments, comments=True))
+            importlib.import_module(module).main(words)
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
-        for path, anchor in re.findall(
-            r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text(encoding="utf-8")
-        ):
+    for page in [*PAGES, *(ROOT / "notebooks").glob("*.ipynb")]:
+        for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), (page, path)
             if anchor:
-                titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-                assert anchor in [title.lower().replace(" ", "-") for title in titles], (
-                    page,
-                    anchor,
-                )
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                assert anchor in [t.lower().replace(" ", "-") for t in titles], (page, anchor)
 
 
 def test_every_preset_and_loss_is_in_the_manual():
@@ -79,3 +95,7 @@ def test_every_preset_and_loss_is_in_the_manual():
     assert [name for name in PRESETS if f"`{name}`" not in algorithms] == []
     names = set(importlib.import_module("jaxrl.losses").__all__) - {"VTrace"}
     assert [name for name in names if f"`{name}`" not in losses] == []
+
+
+def test_the_settings_page_is_current():
+    assert settings_page.PAGE.read_text("utf-8") == settings_page.render(), "run make docs"

@@ -1,0 +1,48 @@
+"""Writes docs/settings.md from the settings themselves. `make docs` runs it."""
+
+import dataclasses
+import typing
+from pathlib import Path
+
+from jaxrl.runtime.config import SECTIONS
+from jaxrl.settings import flag
+
+PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
+_OPENING = """# Settings
+
+Each is a flag of `python -m jaxrl.train`, a key of a config file and a keyword of `train`: see
+[how to give them](training.md#settings). A preset changes many of these defaults, and a run's
+`config.toml` has the values that it used. `make docs` writes this page from the code.
+"""
+
+
+def _shown(value):
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, tuple):
+        return ",".join(map(str, value)) or "empty"
+    if isinstance(value, int | float):
+        return f"{value:,.12g}"
+    return "none" if value is None else value
+
+
+def _row(field):
+    limits = [f"{word} {_shown(limit)}" for word, limit in field.metadata["limits"].items()]
+    if typing.get_origin(field.type) is typing.Literal:
+        limits = typing.get_args(field.type)
+    meaning = field.metadata["help"].replace("|", r"\|")
+    return f"| `{flag(field.name)}` | {_shown(field.default)} | {'; '.join(limits)} | {meaning} |"
+
+
+def render():
+    lines = [_OPENING]
+    for section in SECTIONS.values():
+        title, _, rest = section.__doc__.partition(".")
+        lines += [f"## {title}\n", *([f"{rest.strip()}\n"] if rest else [])]
+        lines += ["| Flag | Default | Values | Meaning |", "|---|---|---|---|"]
+        lines += [*(_row(f) for f in dataclasses.fields(section) if f.name != "preset"), ""]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
