@@ -1,27 +1,28 @@
-"""Starting and resuming a run: the checks before it, and the words around it."""
+"""Starting and resuming a run, and the checks before it."""
 
 import contextlib
 import dataclasses
 import itertools
 import re
-import shlex
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from jaxrl.envs.atari import envpool_installed
-from jaxrl.envs.make import describe_protocol
 from jaxrl.errors import JaxrlError
 from jaxrl.runtime import hosts
 from jaxrl.runtime.allocator import keeping_scratch
-from jaxrl.runtime.capacity import check_fits, format_bytes, tree_bytes
+from jaxrl.runtime.capacity import check_fits
 from jaxrl.runtime.cluster import Cluster
-from jaxrl.runtime.config import RECENT_GAMES, Config, RunConfig
+from jaxrl.runtime.config import Config, RunConfig
 from jaxrl.runtime.display import Display, warn
 from jaxrl.runtime.folder import RunFolder
+from jaxrl.runtime.jobs import Jobs
 from jaxrl.runtime.loop import Loop
+from jaxrl.runtime.messages import farewell, introduce
 from jaxrl.runtime.plotting import plot_runs
 from jaxrl.runtime.programs import Programs
 from jaxrl.runtime.recording import check_recordable
@@ -29,6 +30,7 @@ from jaxrl.runtime.results import Result
 from jaxrl.runtime.signals import Signals
 from jaxrl.runtime.snapshots import Snapshots
 from jaxrl.runtime.state import State, fresh_state, read_checkpoint, read_weights
+from jaxrl.runtime.timing import Stopwatch
 from jaxrl.settings import flag
 
 # What a resume may change: nothing here alters what the agent sees or learns.
@@ -49,7 +51,7 @@ def start_run(
             weights = _initial_weights(programs)
         with hosts.together():
             stack.enter_context(own.create(config))
-        _introduce(programs, display)
+        introduce(programs, display)
         state = fresh_state(programs, weights)
         result = _train(programs, state, own, Snapshots(own.checkpoints), display, started)
         return dataclasses.replace(result, folder=folder.path)
@@ -72,7 +74,7 @@ def resume_run(
             path = checkpoints.newest(display.warn)
             reached = _check_progress(folder, path, saved, config)
         hosts.check_same({"resume": f"a checkpoint of step {reached:,}"})
-        _introduce(programs, display)
+        introduce(programs, display)
         if changed := folder.changed_libraries():
             listed = ", ".join(changed)
             display.warn(f"Libraries have changed ({listed}): this resume may not be exact.")
@@ -154,24 +156,25 @@ def _train(
     display: Display,
     started: float,
 ) -> Result:
+    run, tally = programs.config.run, state.tally
+    stopwatch = Stopwatch(folder.profile, run.profile_steps)
     with Signals(alone=jax.process_count() == 1) as signals:
-        loop = Loop(programs, state, folder, checkpoints, display, signals, started)
+        jobs = Jobs(programs, state, folder, checkpoints, display, signals, started)
+        loop = Loop(programs, state, jobs, signals, stopwatch)
         try:
-            if programs.config.run.init_from and not state.tally.steps:
-                loop.save()  # from here on the run does not need its source
-            with keeping_scratch():
-                loop.run()
+            with closing(jobs), closing(loop), closing(stopwatch), keeping_scratch():
+                if run.init_from and not tally.steps:
+                    jobs.save()  # from here on the run does not need its source
+                loop.run(display)
         except JaxrlError:
             with contextlib.suppress(OSError):  # the curves may show what went wrong
                 _plot(folder)
             raise
-        finally:
-            loop.close()
         _plot(folder)
         hosts.tell("saved")  # no host leaves while another still writes
-    tally, times = state.tally, loop.stopwatch.times()
-    result = Result(folder.path, tally.score, tally.steps, tally.games, loop.seconds, times)
-    display.say(_farewell(result, programs.config, interrupted=signals.received is not None))
+    counts = tally.score, tally.steps, tally.games
+    result = Result(folder.path, *counts, jobs.seconds, stopwatch.times())
+    display.say(farewell(result, programs.config, interrupted=signals.received is not None))
     signals.pass_on()
     return result
 
@@ -185,48 +188,3 @@ def _unused_folder(config: Config) -> Path:
     name = re.sub(r"[^\w.-]+", "-", f"{config.env.game}-{config.run.preset}-seed{config.run.seed}")
     paths = (Path("runs") / (f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))
     return next(path for path in paths if not path.exists())
-
-
-def _introduce(programs: Programs, display: Display) -> None:
-    config, device = programs.config, jax.local_devices()[0]
-    emulator, protocol = describe_protocol(config.env)
-    kind = "" if device.device_kind == device.platform else f" ({device.device_kind})"
-    if (count := config.driver.devices) > 1:
-        kind += f" x {count}, on {jax.process_count()} host(s)"
-    if workers := config.driver.workers:
-        emulator += f", {workers} asynchronous worker(s), so the run is not repeatable bit for bit"
-    sizes, size = programs.sizes, format_bytes(tree_bytes(programs.memory_shape))
-    display.say(
-        f"Run       {config.run.preset} on {config.env.game}, seed {config.run.seed}, "
-        f"{config.run.steps:,} steps\n"
-        f"Device    {device.platform}{kind}\n"
-        f"Emulator  {emulator}\n"
-        f"Protocol  {protocol}\n"
-        f"{sizes.memory.capitalize():10}{sizes.contents}, {size}"
-    )
-    if (warmup := config.schedule.warmup) >= config.run.steps and config.uses("warmup"):
-        display.warn(f"Learning starts at --warmup {warmup:,}, after this run's last step.")
-
-
-def _farewell(result: Result, config: Config, interrupted: bool) -> str:
-    name = str(result.folder)
-    where = shlex.quote(f"./{name}" if name.startswith("-") else name)
-    score = "no game has finished"
-    if result.score is not None:
-        score = f"{result.score:,.2f} over the last {min(result.games, RECENT_GAMES)} games"
-    resume = f"python -m jaxrl.train --resume {where}"
-    if not interrupted:
-        resume += f" --steps {2 * config.run.steps}"
-        resume += "" if config.run.stop_at_score is None else " --stop-at-score none"
-    total = sum(result.times.values())
-    shares = ", ".join(f"{name} {time / (total or 1):.0%}" for name, time in result.times.items())
-    return (
-        f"{'Interrupted and saved' if interrupted else 'Finished'} at step {result.steps:,}, "
-        f"after {result.seconds:,.0f} s\n"
-        f"Score     {score}\n"
-        f"Time      {shares if total else 'not split, since that starts after the first update'}\n"
-        f"Folder    {result.folder}\n"
-        f"Next      python -m jaxrl.evaluate {where}\n"
-        f"          python -m jaxrl.watch {where}\n"
-        f"          {resume}"
-    )

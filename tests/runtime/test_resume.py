@@ -191,7 +191,7 @@ def test_a_resume_may_repeat_the_command_and_says_why_it_does_nothing(run, capsy
 
 def test_evaluations_do_not_compete_with_training_scores_for_best(run, monkeypatch):
     monkeypatch.setattr(
-        "jaxrl.runtime.loop.summarize", lambda *_: Evaluation(-9, None, None, [], [])
+        "jaxrl.runtime.jobs.summarize", lambda *_: Evaluation(-9, None, None, [], [])
     )
     resume(run, steps=600, eval_every=600)
     about = json.loads((newest(run / "weights") / "about.json").read_text())

@@ -19,6 +19,7 @@ from jaxrl.evaluate import evaluate
 from jaxrl.presets import PRESETS
 from jaxrl.runtime import launch, timing
 from jaxrl.runtime.drivers import Inline
+from jaxrl.runtime.jobs import Jobs
 from jaxrl.runtime.loop import Loop
 from jaxrl.runtime.tally import Tally
 from jaxrl.train import resume, train
@@ -207,7 +208,7 @@ def test_time_is_split_by_what_the_loop_waited_for(tmp_path, monkeypatch):
     slowed(Inline, "step", 1)
     slowed(Inline, "act", 10)
     slowed(Loop, "_update", 100)
-    slowed(Loop, "_log", 1000)
+    slowed(Jobs, "_log", 1000)
     result = train(game="Catch", out=tmp_path, **TINY | {"update_period": 40})
     # The first update is at step 120, and 70 steps of 4 environments follow it.
     assert result.times == {"emulator": 70, "acting": 700, "learning": 700, "other": 3000}
