@@ -176,8 +176,10 @@ def start(*arguments):
 
 
 def wait_for(condition, process):
+    deadline = time.monotonic() + 300  # so that a hang fails one test, and not the whole suite
     while not condition():
         assert process.poll() is None, process.stdout.read()
+        assert time.monotonic() < deadline
         time.sleep(0.002)
 
 

@@ -23,7 +23,8 @@ BUDGETS = {
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
-def test_a_notebook_runs_and_shows_its_plots_and_play(path, tmp_path):
+def test_a_notebook_runs_and_shows_its_plots_and_play(path, tmp_path, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # importing EnvPool may have set it
     book = nbformat.read(path, as_version=4)
     assert not any(cell.get("outputs") for cell in book.cells), "commit it without its outputs"
     (parameters,) = [cell for cell in book.cells if "parameters" in cell.metadata.get("tags", [])]

@@ -30,6 +30,7 @@ _LOOPBACK = ("localhost:", "127.", "[::1]")
 @contextlib.contextmanager
 def joined(cluster: Cluster, config: Config) -> Iterator[None]:
     """Be one of the cluster's hosts, all with this config, for the span of this block."""
+    request_devices(config.driver, cluster.hosts)  # before anything starts JAX
     if cluster.hosts == 1:
         yield
         return
@@ -38,7 +39,6 @@ def joined(cluster: Cluster, config: Config) -> Iterator[None]:
             f"--devices ({config.driver.devices}) counts over all hosts, so it must be a multiple "
             f"of --num-hosts ({cluster.hosts})"
         )
-    request_devices(config.driver, cluster.hosts)
     _connect(cluster)
     try:
         check_same({k: v for k, v in config.settings().items() if k != "threads"})

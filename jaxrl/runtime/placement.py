@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.agents.config import DriverConfig
 from jaxrl.errors import JaxrlError
@@ -68,7 +68,7 @@ class Placement:
         """The sharding of a `WHOLE` or `SPLIT` array."""
         if self._mesh:
             return NamedSharding(self._mesh, layout)
-        return SingleDeviceSharding(self.local[0])
+        return jax.sharding.make_single_device_sharding(self.local[0])
 
     def shapes(self, tree: Any, layouts: Any = WHOLE) -> Any:
         """The shapes in `tree`, each with its sharding."""

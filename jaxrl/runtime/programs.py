@@ -41,7 +41,7 @@ class Programs:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.spec = game_spec(config.env)
-        if not jax.distributed.is_initialized():  # hosts ask before they join
+        if not jax.distributed.is_initialized():  # a run has asked already, for all its hosts
             request_devices(config.driver)
         self.placement = placement = Placement(config.driver)
         self.agent = agent = AGENTS[config.driver.agent](config, self.spec)

@@ -1,5 +1,6 @@
 """Two virtual devices, and what can be known of GPUs and TPUs without one."""
 
+import os
 import re
 
 import jax
@@ -21,7 +22,18 @@ from jaxrl.runtime.loop import Loop
 from jaxrl.runtime.placement import SPLIT, WHOLE, layout_of, place
 from jaxrl.runtime.programs import Packet, Programs
 from jaxrl.train import train
-from tests.helpers import AGENTS, CLOCK, KEY, TINY, mostly_slow, random_steps, shaken, weights_of
+from tests.helpers import (
+    AGENTS,
+    CLOCK,
+    KEY,
+    TINY,
+    flags,
+    mostly_slow,
+    python,
+    random_steps,
+    shaken,
+    weights_of,
+)
 
 pytestmark = pytest.mark.skipif(jax.device_count() < 2, reason="needs two devices")
 
@@ -157,7 +169,7 @@ def test_bfloat16_gives_nearly_the_same_values(build):
     assert 0 < abs(exact - rough).max() < 0.03 * abs(exact).max()
 
 
-@pytest.mark.parametrize("agent", ["dqn", "r2d2", "ppo-lstm"])
+@pytest.mark.parametrize("agent", mostly_slow(["dqn", "r2d2", "ppo-lstm"], ["dqn", "ppo-lstm"]))
 def test_the_steady_loop_makes_no_implicit_transfer(agent, tmp_path, monkeypatch):
     advance, guarded = Loop._advance, []
 
@@ -172,6 +184,14 @@ def test_the_steady_loop_makes_no_implicit_transfer(agent, tmp_path, monkeypatch
     train(game="Catch", out=tmp_path / "run", devices=1 + (agent == "r2d2"), **TINY | AGENTS[agent])
     assert len(guarded) == 100
     assert len(evaluate(tmp_path / "run", 2).scores) == 2
+
+
+def test_the_command_asks_for_its_devices_before_jax_starts(tmp_path):
+    plain = {name: value for name, value in os.environ.items() if name != "JAX_NUM_CPU_DEVICES"}
+    words = flags(game="Catch", out=tmp_path, devices=2, **TINY | {"steps": 8})
+    result = python("-m", "jaxrl.train", *words, env=plain)
+    assert result.returncode == 0, result.stderr
+    assert "cpu x 2" in result.stdout
 
 
 def test_weights_move_between_layouts(catch_run, tmp_path):
