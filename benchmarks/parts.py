@@ -103,13 +103,11 @@ def scales() -> Figures:
     return {"an update under each value scale: ms": take_turns(jobs, 200)}
 
 
-def _whole_runs(name: str, values: tuple[int, int]) -> Figures:
+def _whole_runs(preset: str, settings: dict, name: str, values: tuple[int, int]) -> Figures:
     rates: dict[str, list[float]] = {}
-    for _ in range(2):
-        for preset, settings in {"dqn-fast": {"warmup": 500}, "a2c-fast": {}}.items():
-            for value in values:
-                trial = apart(time_training, preset, settings | {name: value}, 1600, 4)
-                rates.setdefault(f"{preset} --{name} {value}", []).append(trial.rate)
+    for value in (*values, *values[::-1]):
+        trial = apart(time_training, preset, settings | {name: value}, 1600, 4)
+        rates.setdefault(f"{preset} --{name} {value}", []).append(trial.rate)
     return {f"{name}: steps a second": {k: round(statistics.mean(v)) for k, v in rates.items()}}
 
 
@@ -117,8 +115,8 @@ PARTS: dict[str, Callable[[], Figures]] = {
     "lstm": lstm,
     "replay": replay,
     "scales": scales,
-    "workers": functools.partial(_whole_runs, "workers", (0, 2)),
-    "devices": functools.partial(_whole_runs, "devices", (1, 2)),
+    "workers": functools.partial(_whole_runs, "a2c-fast", {}, "workers", (0, 2)),
+    "devices": functools.partial(_whole_runs, "dqn-fast", {"warmup": 500}, "devices", (1, 2)),
 }
 
 
