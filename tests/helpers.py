@@ -201,6 +201,11 @@ def lines_of(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def logged(folder, metric):
+    """A line has no learner's metric if no update fell in it, as can happen to the closing one."""
+    return [row[metric] for row in lines_of(folder / "metrics.jsonl") if metric in row]
+
+
 def timeless(rows):
     return [{k: v for k, v in row.items() if k != "seconds"} for row in rows]
 

@@ -7,7 +7,7 @@ from jaxrl import JaxrlError
 from jaxrl.agents.scales import SCALES
 from jaxrl.evaluate import evaluate, load_policy
 from jaxrl.train import train
-from tests.helpers import AGENTS, TINY, games_of, lines_of
+from tests.helpers import AGENTS, TINY, games_of, lines_of, logged
 
 QUICK = {"game": "Recall", "mlp": 16, "dense": (), "lstm": 16, "norm": "none", "frequencies": 2}
 R2D2 = {"warmup": 1000, "epsilon_steps": 2000, "target_period": 320, "learning_rate": 5e-3}
@@ -55,4 +55,4 @@ def test_ppo_solves_cartpole(tmp_path):
     settings |= {"learning_rate": 1e-3, "epochs": 10, "steps": 200_000, "stop_at_score": 475}
     train("ppo", game="CartPole-v1", out=tmp_path, **settings)
     assert np.mean([game["score"] for game in games_of(tmp_path)[-20:]]) >= 475
-    assert max(row["explained_variance"] for row in lines_of(tmp_path / "metrics.jsonl")) > 0.5
+    assert max(logged(tmp_path, "explained_variance")) > 0.5

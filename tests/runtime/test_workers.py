@@ -8,19 +8,18 @@ from jaxrl import JaxrlError
 from jaxrl.envs.toys import Catch
 from jaxrl.runtime import drivers
 from jaxrl.train import resume, train
-from tests.helpers import AGENTS, TINY, games_of, lines_of, saved_step
+from tests.helpers import AGENTS, TINY, games_of, lines_of, logged, saved_step
 
 SETTINGS = TINY | {"game": "Catch", "workers": 2, "queue_steps": 3}
 
 
 def test_asynchronous_actor_critic_learns_and_logs_its_lag(tmp_path):
     result = train("a3c", game="Catch", stack=1, steps=200_000, stop_at_score=1, out=tmp_path)
-    games, rows = games_of(tmp_path), lines_of(tmp_path / "metrics.jsonl")
     assert result.score == 1
-    assert {game["env"] for game in games} == set(range(16))
+    assert {game["env"] for game in games_of(tmp_path)} == set(range(16))
     # A queue of 8 steps and the step in hand span two rollouts of 5.
-    assert 0 < max(row["lag"] for row in rows) <= 2
-    assert max(row["log_ratio"] for row in rows) > 1e-3
+    assert 0 < max(logged(tmp_path, "lag")) <= 2
+    assert max(logged(tmp_path, "log_ratio")) > 1e-3
 
 
 @pytest.mark.parametrize("agent", ["dqn", "r2d2"])
