@@ -41,7 +41,7 @@ def joined(cluster: Cluster, config: Config) -> Iterator[None]:
         )
     _connect(cluster)
     if jax.default_backend() == "cpu":
-        # On JAX 0.12, CPU hosts that load their programs from the cache hang in a collective.
+        # On JAX 0.12, CPU hosts that resumed from cached programs have hung in a collective.
         jax.config.update("jax_enable_compilation_cache", False)
     try:
         check_same({k: v for k, v in config.settings().items() if k != "threads"})
