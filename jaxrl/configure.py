@@ -1,5 +1,6 @@
 """From a preset, a config file and flags to one config. Each beats the one before it."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,8 @@ def _preset_name(typed: str) -> str:
     name = typed.lower().replace("_", "-")
     if name in PRESETS:
         return name
+    if os.path.isfile(Path(typed, "run.json")):  # noqa: PTH113 (any text is safe here)
+        raise JaxrlError(f"{typed} is a run, not a preset. To continue it, use --resume {typed}")
     try:
         game = find_game(typed).name
     except JaxrlError:

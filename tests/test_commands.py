@@ -207,6 +207,11 @@ def test_a_bad_config_file_gets_one_message(text, message, tmp_path, capsys):
     )
 
 
+def test_a_run_in_the_wrong_place_gets_the_right_command(run, capsys):
+    assert_refused(train, [run], f"use --resume {run}", capsys)
+    assert_refused(evaluate, [run.parent], f"Did you mean {run}?", capsys)
+
+
 def test_out_never_overwrites(run, tmp_path, capsys):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "config.toml").write_text("steps = 5")

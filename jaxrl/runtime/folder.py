@@ -94,6 +94,8 @@ class RunFolder:
     def _read_manifest(self) -> dict:
         if not self.manifest.is_file():
             problem = "has no run.json" if self.path.exists() else "does not exist"
+            if inside := min(self.path.glob("*/run.json"), default=None):
+                problem += f". Did you mean {inside.parent}?"
             raise JaxrlError(f"{self.path} is not a run folder: it {problem}")
         try:
             manifest = json.loads(self.manifest.read_bytes())
