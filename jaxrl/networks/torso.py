@@ -10,6 +10,7 @@ from jaxrl.errors import JaxrlError
 from jaxrl.losses import init_moments, update_moments
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.convolution import Conv, prefers_product, slice_size
+from jaxrl.networks.fusion import fence_rows, fenced_relu, store_batch_last
 from jaxrl.networks.layers import Linear, Mode, hidden_layer, kernel_init
 from jaxrl.registry import Registry
 from jaxrl.shards import Shards
@@ -71,6 +72,8 @@ class Torso(nn.Module):
         """A CPU takes a huge batch a slice at a time, and does each again for its gradient."""
 
         def part(torso: Torso, _: None, stacks: jax.Array) -> tuple[None, jax.Array]:
+            if prefers_product(len(stacks)):
+                stacks = store_batch_last(stacks)
             return None, torso._convolve(torso._scale(stacks, background), mode)
 
         size = slice_size(stacks.shape)
@@ -97,11 +100,14 @@ class Torso(nn.Module):
                     f"{','.join(config.convs)}: raise --frame-size or use smaller kernels"
                 )
             x = Conv(layer, kernel_init(config), config.precision, product, name=f"conv{i}")(x)
-            x = self._activate(x, i, mode, channels=0 if product else -1)
+            x = self._activate(x, i, mode, batch_last=product)
         return (x.swapaxes(0, 3) if product else x).reshape(batch, -1)
 
-    def _activate(self, x: jax.Array, index: int, mode: Mode, channels: int = -1) -> jax.Array:
+    def _activate(
+        self, x: jax.Array, index: int, mode: Mode, batch_last: bool = False
+    ) -> jax.Array:
         if self.config.norm == "batch":
             frozen, name = mode is not Mode.LEARN, f"batch_norm{index}"
+            x, channels = (fence_rows(x), 0) if batch_last else (x, -1)
             x = nn.BatchNorm(frozen, channels, 0.9, axis_name=self.shards.axis, name=name)(x)
-        return nn.relu(x)
+        return fenced_relu(x) if batch_last else nn.relu(x)

@@ -17,6 +17,7 @@ KEY = jax.random.PRNGKey(0)
     ("frame", "settings"),
     [
         ((19, 23), {"convs": "3@4/2,5@3/2"}),
+        ((9, 8), {"convs": "3@4/2", "pixels": "centered"}),
         ((14, 15, 3), {"convs": "3@2/1,2@2/3", "norm": "batch"}),
     ],
 )
@@ -46,7 +47,8 @@ def test_other_backends_keep_their_own_convolution(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("side", "stride", "tile"), [(8, 4, 4), (4, 2, 3), (3, 1, 4), (3, 2, 5), (2, 3, 2), (5, 1, 2)]
+    ("side", "stride", "tile"),
+    [(8, 4, 4), (4, 2, 3), (3, 1, 4), (3, 2, 5), (2, 3, 2), (5, 1, 2), (5, 3, 1), (2, 3, 1)],
 )
 def test_winograds_form_is_the_sum_over_windows_and_has_its_gradient(side, stride, tile):
     rng = np.random.default_rng(0)

@@ -1,0 +1,60 @@
+"""Steering what XLA fuses on a CPU, and how it shares the work. Nothing here changes a value."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+_SERIAL_STACKS = jax.__version_info__ < (0, 11)
+# XLA's own thresholds: the least that it offloads to sum, the outputs in one task of that sum, and
+# the (M + N) K at which it splits a single product.
+_LEAST_REDUCED, _TASK, _LARGE_PRODUCT = 2**12, 2**13, 2**16
+
+
+def fence(x: jax.Array) -> jax.Array:
+    """x, written out in this shape before it is used, and likewise its gradient.
+
+    XLA fuses through `optimization_barrier` here, but not through a branch, even one never taken.
+    """
+    return jax.lax.cond(jax.lax.optimization_barrier(False), jnp.negative, lambda x: x, x)
+
+
+def spread_product(left: jax.Array, right: jax.Array) -> jax.Array:
+    """[P, M, K] @ [P, K, N], fenced, and shared among the cores.
+
+    Before JAX 0.11, XLA gives a stack of small products to one core, unless they are fused with
+    whatever follows. It fuses a product only with a reduction, so here is one that does nothing.
+    """
+    (count, rows, depth), columns = left.shape, right.shape[2]
+    if not _SERIAL_STACKS or count == 1 or left.size < _LEAST_REDUCED:
+        return fence(left @ right)
+    if rows * columns <= _TASK:
+        # Behind the barrier, so that products of one shape do not share its broadcast.
+        weights = jax.lax.optimization_barrier(np.array([1, 0], left.dtype))
+        return fence(((left @ right)[:, None] * weights[:, None, None]).sum(1))
+    if (rows + columns) * depth > _LARGE_PRODUCT:
+        return fence(left @ right)
+    minus_one = (jnp.minimum(abs(left.ravel()[:_LEAST_REDUCED]), 0) - 1).max()
+    return fence(-((left * minus_one) @ right))
+
+
+def fence_rows(x: jax.Array) -> jax.Array:
+    """[..., B] fenced as a matrix, whose layout XLA leaves alone."""
+    return fence(x.reshape(-1, x.shape[-1])).reshape(x.shape)
+
+
+def store_batch_last(stacks: jax.Array) -> jax.Array:
+    """The same [B, stack, *frame], with the batch last in memory while it is still bytes."""
+    # Unfenced, the replay's gather is fused into the transpose, and both get ten times slower.
+    frames = fence(stacks.reshape(-1, *stacks.shape[2:]))
+    return fence(frames.reshape(len(stacks), -1).T).T.reshape(stacks.shape)
+
+
+@jax.custom_vjp
+def fenced_relu(x: jax.Array) -> jax.Array:
+    """max(x, 0) of [..., B]. Its gradient reads the output, so x is never written out."""
+    return fence_rows(jnp.maximum(x, 0))
+
+
+fenced_relu.defvjp(
+    lambda x: (fenced_relu(x),) * 2, lambda y, back: (fence_rows(jnp.where(y > 0, back, 0)),)
+)
