@@ -40,7 +40,7 @@ class Driver(Protocol):
         """Let the actor have the learner's present weights."""
 
     def lag(self) -> int:
-        """The updates made since the weights that chose the latest actions."""
+        """The updates made since the weights that played. Call it once for each round of them."""
 
     def close(self) -> None:
         """Release the games."""
@@ -104,6 +104,7 @@ class Workers:
         self._stop, self._faults = threading.Event(), list[tuple[int, BaseException]]()
         self._queues = [queue.Queue[_Move](config.driver.queue_steps) for _ in range(count)]
         self.publish()
+        self._oldest: int | None = None
         seeds = game_seeds(config.env.num_envs, config.run.seed, state.tally.steps)
         self._threads = [
             threading.Thread(target=self._work, args=(index, part.tolist()), daemon=True)
@@ -114,6 +115,8 @@ class Workers:
 
     def act(self) -> None:
         self._moves = moves = [self._take(source) for source in self._queues]
+        if self._oldest is None:  # later steps have weights at least as new
+            self._oldest = min(move.version for move in moves)
         state = self._state
         packets, decisions = [move.packet for move in moves], [move.decision for move in moves]
         state.memory = self._programs.observe(state.memory, packets, decisions)
@@ -130,7 +133,10 @@ class Workers:
         self._shared = weights, self._state.tally.issued
 
     def lag(self) -> int:
-        return self._state.tally.issued - min(move.version for move in self._moves)
+        oldest, self._oldest = self._oldest, None
+        if oldest is None:  # a second round on one step
+            oldest = min(move.version for move in self._moves)
+        return self._state.tally.issued - oldest
 
     def close(self) -> None:
         self._stop.set()
