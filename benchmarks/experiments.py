@@ -77,13 +77,13 @@ EXPERIMENTS = {
     ),
     "gravitar": Experiment({"r2d2-fast": f"r2d2-fast --game Gravitar {_ENDLESS}"}, minutes=60),
     "kungfu-fast": Experiment(
-        {f"seed{s}": f"a2c-fast --seed {s} --stop-at-score 13k" for s in _SEEDS},
+        {f"seed{s}": f"a2c-fast --seed {s}" for s in _SEEDS},
         goal=12_000,
         evaluate=30,
     ),
     "kungfu": Experiment(
         {
-            "a3c": "a3c --seed 1 --steps 1M --stop-at-score 13k",
+            "a3c": "a3c --seed 1",
             "popart": "a2c-popart --seed 1 --stop-at-score 23k",
             "kungfu": "kungfu --seed 1 --stop-at-score 7000",
         },

@@ -273,7 +273,11 @@ _A2C_FAST = {
     "norm": "layer",
     "pixels": "foreground",
     "init": "he",
+    "rollout": 10,
+    "scale": "popart",
     "learning_rate": 1e-3,
+    "final_learning_rate": 1e-4,
+    "learning_rate_steps": 600_000,
     "optimizer_eps": 1e-5,
     "clip_grad_norm": 0.5,
 }
@@ -281,12 +285,10 @@ _A2C_FAST = {
 _A2C_LONG = _A2C_FAST | {
     "steps": 5_000_000,
     "save_every": 500_000,
-    "rollout": 10,
-    "final_learning_rate": 1e-4,
     "learning_rate_steps": 3_000_000,
 }
 
-_A2C_LSTM = _A2C_LONG | {"lstm": 128, "lstm_skip": True}
+_A2C_LSTM = _A2C_LONG | {"lstm": 128, "lstm_skip": True, "scale": "clip"}
 
 PRESETS = {
     "pong": Preset("wins Pong in minutes on two CPU cores (the default)", _PONG),
@@ -305,8 +307,8 @@ PRESETS = {
     "kungfu": Preset("one-step actor-critic on KungFuMaster, after a course program", _KUNGFU),
     "a2c": Preset("standard A2C: Nature network", _A2C),
     "ppo": Preset("standard PPO: Nature network", _PPO),
-    "a2c-fast": Preset("A2C for two CPU cores", _A2C_FAST),
-    "a2c-lstm": Preset("a2c-fast with an LSTM", _A2C_LSTM),
-    "a2c-popart": Preset("a2c-fast on raw rewards, by PopArt", _A2C_LONG | {"scale": "popart"}),
+    "a2c-fast": Preset("A2C with PopArt, for two CPU cores", _A2C_FAST),
+    "a2c-lstm": Preset("a longer a2c-fast, with an LSTM and clipped rewards", _A2C_LSTM),
+    "a2c-popart": Preset("a longer a2c-fast: raw rewards, by PopArt", _A2C_LONG),
     "a3c": Preset("a2c-fast with asynchronous workers and V-trace", _A2C_FAST | {"workers": 2}),
 }

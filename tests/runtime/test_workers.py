@@ -17,8 +17,8 @@ def test_asynchronous_actor_critic_learns_and_logs_its_lag(tmp_path):
     result = train("a3c", game="Catch", stack=1, steps=200_000, stop_at_score=1, out=tmp_path)
     assert result.score == 1
     assert {game["env"] for game in games_of(tmp_path)} == set(range(16))
-    # A queue of 8 steps and the step in hand span two rollouts of 5.
-    assert 0 < max(logged(tmp_path, "lag")) <= 2
+    # A queue of 8 steps and the step in hand fit in a rollout of 10, whose first step they delay.
+    assert 0 < max(logged(tmp_path, "lag")) <= 1
     assert max(logged(tmp_path, "log_ratio")) > 1e-3
 
 
