@@ -5,8 +5,8 @@ import concurrent.futures
 import importlib.metadata
 import json
 import multiprocessing
-import os
 import platform
+import random
 import re
 import statistics
 import sys
@@ -14,6 +14,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+from jaxrl.cores import usable_cores
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -28,17 +30,10 @@ def machine() -> dict[str, Any]:
     versions = {d.name: d.version for d in importlib.metadata.distributions()}
     return {
         "cpu": (model[1] if model else platform.processor()) + " (AVX-512)" * ("avx512f" in text),
-        "cores": len(cores()),
+        "cores": len(usable_cores()),
         "python": platform.python_version(),
         **{name: versions.get(name) for name in _LIBRARIES},
     }
-
-
-def cores() -> list[int]:
-    """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
 
 
 def parser(doc: str | None) -> argparse.ArgumentParser:
@@ -77,12 +72,13 @@ def apart(function: Callable, *arguments: Any, **keywords: Any) -> Any:
 
 
 def take_turns(jobs: Mapping[Any, Callable[[], Any]], rounds: int) -> dict[Any, float]:
-    """Each job's median milliseconds. They alternate, so that any drift hits all alike."""
+    """Each job's median milliseconds. Turns are shuffled, so that drift and caches favour none."""
     seconds: dict[Any, list[float]] = {name: [] for name in jobs}
+    dice = random.Random(0)
     for _ in range(rounds + 1):  # the first compiles
-        for name, job in jobs.items():
+        for name in dice.sample(list(jobs), len(jobs)):
             start = time.perf_counter()
-            job()
+            jobs[name]()
             seconds[name].append(time.perf_counter() - start)
     return {name: round(1e3 * statistics.median(times[1:]), 3) for name, times in seconds.items()}
 

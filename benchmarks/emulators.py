@@ -11,7 +11,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks.common import apart, cores, note, parser, positive, publish, table, take_turns
+from benchmarks.common import apart, note, parser, positive, publish, table, take_turns
+from jaxrl.cores import usable_cores
 
 _STEPS = 256  # in each turn, over all environments
 
@@ -103,7 +104,9 @@ def main() -> None:
     """The command line."""
     flags = parser(__doc__)
     flags.add_argument("--envs", type=positive, nargs="+", default=[1, 8, 32])
-    flags.add_argument("--threads", type=positive, nargs="+", default=sorted({1, len(cores())}))
+    flags.add_argument(
+        "--threads", type=positive, nargs="+", default=sorted({1, len(usable_cores())})
+    )
     flags.add_argument("--rounds", type=positive, default=7)
     options = flags.parse_args()
     shapes = dict.fromkeys((e, min(t, e)) for e in options.envs for t in options.threads)

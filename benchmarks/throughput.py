@@ -21,8 +21,9 @@ if not __package__:  # run as a file
     sys.path[0] = str(Path(__file__).parent.parent)
 
 from benchmarks import peer_sb3, workloads
-from benchmarks.common import apart, cores, note, parser, positive, publish, table
+from benchmarks.common import apart, note, parser, positive, publish, table
 from benchmarks.workloads import WORKLOADS, Trial
+from jaxrl.cores import usable_cores
 from jaxrl.runtime.logs import read_log
 
 _PARTS = (*WORKLOADS, "r2d2", "start")
@@ -31,7 +32,7 @@ _UPDATES = 3
 
 def tune_peer(name: str) -> dict[str, Any]:
     """The peer's fastest setting, found by changing one thing at a time."""
-    units, count = max(WORKLOADS[name].units // 3, 1), len(cores())
+    units, count = max(WORKLOADS[name].units // 3, 1), len(usable_cores())
     best = {"envs": 8 if name == "ppo" else 16, "threads": count, "processes": False}
     changes = [{"processes": True}, *([{"threads": count // 2}] if count > 1 else [])]
     if name == "dqn":  # in A2C and PPO the count is part of the recipe
@@ -98,7 +99,7 @@ def time_r2d2(repeats: int) -> dict[str, Any]:
     note("r2d2:")
     pairs = alternate(
         lambda: apart(workloads.time_learner, _UPDATES),
-        lambda: apart(_time_torch, len(cores())),
+        lambda: apart(_time_torch, len(usable_cores())),
         repeats,
     )
     return compare(pairs)

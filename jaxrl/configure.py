@@ -66,7 +66,7 @@ def _preset_name(typed: str) -> str:
     name = typed.lower().replace("_", "-")
     if name in PRESETS:
         return name
-    if os.path.isfile(Path(typed, "run.json")):  # noqa: PTH113 (any text is safe here)
+    if os.path.isfile(RunFolder(Path(typed)).manifest):  # noqa: PTH113 (any text is safe here)
         raise JaxrlError(f"{typed} is a run, not a preset. To continue it, use --resume {typed}")
     try:
         game = find_game(typed).name

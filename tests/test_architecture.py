@@ -16,7 +16,7 @@ LAYERS = [
     {"reports"},
     {"agents"},
     {"networks", "replay", "envs"},
-    {"losses", "settings", "shards", "registry", "__init__"},
+    {"losses", "settings", "shards", "registry", "cores", "__init__"},
     {"errors"},
 ]
 

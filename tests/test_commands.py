@@ -263,6 +263,13 @@ def test_commands_keep_compiled_programs_unless_the_user_has_a_cache(tmp_path, m
     assert cache(XDG_CACHE_HOME=str(tmp_path), JAX_COMPILATION_CACHE_DIR="mine") == "mine"
     assert cache(XDG_CACHE_HOME=str(tmp_path / "file")) is None
 
+    # A program compiled for one core would leave a second idle.
+    folders = set()
+    for cores in ({0}, {1}, {0, 1}):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _, mask=cores: mask, raising=False)
+        folders.add(cache(XDG_CACHE_HOME=str(tmp_path)))
+    assert len(folders) == 2
+
 
 def test_the_jaxrl_command_offers_every_subcommand(catch_run):
     def jaxrl(*arguments):

@@ -2,12 +2,12 @@
 
 import functools
 import importlib.util
-import os
 from typing import Literal, NamedTuple
 
 import ale_py
 import numpy as np
 
+from jaxrl.cores import usable_cores
 from jaxrl.envs.config import SCREEN, EnvConfig
 from jaxrl.envs.step import Spec
 from jaxrl.errors import JaxrlError, unknown
@@ -64,8 +64,7 @@ def envpool_installed() -> bool:
 
 def thread_count(config: EnvConfig, num_envs: int) -> int:
     """Emulator threads: by default one for each core that this process may use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(config.threads or cores or 1, num_envs)
+    return min(config.threads or len(usable_cores()), num_envs)
 
 
 def _axis(screen: int, dropped: int, kept: int, size: int) -> tuple[int, slice]:

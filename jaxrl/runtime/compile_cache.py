@@ -7,6 +7,8 @@ import re
 import zlib
 from pathlib import Path
 
+from jaxrl.cores import usable_cores
+
 _MOST_BYTES = 2**29
 
 
@@ -25,8 +27,9 @@ def keep_compiled_programs() -> None:
 
 
 def _processor() -> str:
-    """Machines that share a home folder may not share their instructions."""
+    """A program suits one set of instructions and one count of cores, which JAX's key omits."""
     cpuinfo = Path("/proc/cpuinfo")
     text = cpuinfo.read_text() if cpuinfo.exists() else ""
     features = re.search(r"^(flags|Features).*", text, re.MULTILINE)
-    return f"{platform.machine()}-{zlib.crc32(features[0].encode() if features else b''):08x}"
+    checksum = zlib.crc32(features[0].encode() if features else b"")
+    return f"{platform.machine()}-{checksum:08x}-{len(usable_cores())}"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
+from jaxrl.cores import usable_cores
 from jaxrl.errors import JaxrlError
 from jaxrl.runtime.memory_limit import memory_limit
 from jaxrl.sweeps.cell import Cell
@@ -45,14 +46,11 @@ class Machine:
     @staticmethod
     def here(findings: Findings) -> "Machine":
         """Within any affinity mask, container limit and CUDA_VISIBLE_DEVICES."""
-        cores = list(range(os.cpu_count() or 1))
-        if hasattr(os, "sched_getaffinity"):
-            cores = sorted(os.sched_getaffinity(0))
         memory = memory_limit()
         count = 0 if findings.platform == "cpu" else findings.devices
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") if findings.platform == "gpu" else None
         names = visible.split(",") if visible else [str(index) for index in range(count)]
-        return Machine(cores, memory, findings.platform, names[:count])
+        return Machine(usable_cores(), memory, findings.platform, names[:count])
 
     def free_memory(self) -> int:
         """Bytes that other programs leave."""
