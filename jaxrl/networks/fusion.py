@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 _SERIAL_STACKS = jax.__version_info__ < (0, 11)
 # XLA's own thresholds: the least that it offloads to sum, the outputs in one task of that sum, and
@@ -28,8 +27,8 @@ def spread_product(left: jax.Array, right: jax.Array) -> jax.Array:
     if not _SERIAL_STACKS or count == 1 or left.size < _LEAST_REDUCED:
         return fence(left @ right)
     if rows * columns <= _TASK:
-        # Behind the barrier, so that products of one shape do not share its broadcast.
-        weights = jax.lax.optimization_barrier(np.array([1, 0], left.dtype))
+        # Not a constant, which products of one shape would share, written out at full size.
+        weights = jnp.array([1, 0], left.dtype) + 0 * left[0, 0, 0]
         return fence(((left @ right)[:, None] * weights[:, None, None]).sum(1))
     if (rows + columns) * depth > _LARGE_PRODUCT:
         return fence(left @ right)
