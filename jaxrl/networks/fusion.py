@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 
 _SERIAL_STACKS = jax.__version_info__ < (0, 11)
-# XLA's own thresholds: the least that it offloads to sum, the outputs in one task of that sum, and
-# the (M + N) K at which it splits a single product.
+# XLA's own thresholds: the fewest numbers whose reduction it fuses, the outputs in one task of a
+# reduction, and the (M + N) K at which it splits a single product.
 _LEAST_REDUCED, _TASK, _LARGE_PRODUCT = 2**12, 2**13, 2**16
 
 

@@ -1,4 +1,4 @@
-"""The constant matrices of Winograd's convolution, and the choice of its tile. NumPy alone."""
+"""The constant matrices of Winograd's convolution, and the choice of its tile."""
 
 import functools
 import math
