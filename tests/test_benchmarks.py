@@ -59,7 +59,7 @@ def test_the_peer_gets_its_fastest_setting(monkeypatch):
         return Trial(envs - 10 * processes - threads, 0, 0)
 
     monkeypatch.setattr(throughput, "apart", pretend)
-    monkeypatch.setattr(throughput, "cores", lambda: [0, 1])
+    monkeypatch.setattr(throughput, "usable_cores", lambda: [0, 1])
     assert throughput.tune_peer("dqn")["best"] == {"envs": 32, "threads": 1, "processes": False}
     assert throughput.tune_peer("ppo")["best"]["envs"] == 8
 
