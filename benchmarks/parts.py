@@ -19,8 +19,8 @@ from benchmarks.learner import Learner
 from benchmarks.workloads import time_training
 from jaxrl.agents.scales import SCALES
 from jaxrl.configure import configure
+from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Mode
-from jaxrl.networks.lstm import Context
 from jaxrl.networks.network import Network
 from jaxrl.runtime.allocator import keeping_scratch, use_one_heap
 from jaxrl.runtime.compile_cache import keep_compiled_programs

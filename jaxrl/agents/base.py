@@ -11,8 +11,8 @@ from jaxrl.agents.config import AgentConfig
 from jaxrl.agents.optimizer import Optimizer
 from jaxrl.agents.scales import Scale
 from jaxrl.envs.step import Spec, Step
+from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Mode
-from jaxrl.networks.lstm import Context
 from jaxrl.networks.network import Network, Pass, Tree, transform_output
 from jaxrl.replay.ring import Row, Stretch
 from jaxrl.shards import Shards
@@ -33,7 +33,7 @@ class Actor(NamedTuple):
     key: jax.Array
     core: Any = ()
     action: Any = ()
-    """The previous one, for an LSTM to read."""
+    """The previous one, for the network to read."""
     rung: Any = ()
     """Each environment's place on the exploration ladder, from 0 to 1."""
 
@@ -45,6 +45,7 @@ class Base(abc.ABC):
         self._config, self._spec, self._scale = config, spec, scale
         self._shards = shards = Shards(config.driver.devices)
         self._lanes = config.env.num_envs // shards.count
+        self._reads_context = bool(config.network.lstm) or config.network.previous_action
         self._optimizer = Optimizer(config.optimization, shards)
         self._network = Network(
             config.network,
@@ -64,7 +65,7 @@ class Base(abc.ABC):
             stacks=jnp.zeros(shape, self._spec.frame_dtype),
             key=key,
             core=self._network.blank_core(num_envs),
-            action=jnp.zeros(num_envs, jnp.int32) if config.network.lstm else (),
+            action=jnp.zeros(num_envs, jnp.int32) if self._reads_context else (),
             rung=jnp.linspace(0, 1, num_envs) if ladder else (),
         )
 
@@ -82,7 +83,7 @@ class Base(abc.ABC):
         first = step.first.reshape(-1, *(1,) * (frame.ndim - 1))
         stacks = jnp.where(first, frame, jnp.concatenate([actor.stacks[:, 1:], frame], axis=1))
         context = None
-        if recurrent := self._config.network.lstm:
+        if self._reads_context:
             context = Context(
                 actor.core, step.first[None], actor.action[None], step.perceived[None]
             )
@@ -94,7 +95,7 @@ class Base(abc.ABC):
             coin, die = jax.random.uniform(dice_key, (2, len(stacks)))
             random_action = jnp.minimum(die * choices, choices - 1).astype(jnp.int32)
             action = jnp.where(coin < epsilon, random_action, action)
-        actor = Actor(stacks, key, seen.core, action if recurrent else (), actor.rung)
+        actor = Actor(stacks, key, seen.core, action if self._reads_context else (), actor.rung)
         return actor, decision._replace(action=action)
 
     @abc.abstractmethod

@@ -14,8 +14,8 @@ from jaxrl.agents.base import Actor, Base, Weights, as_row
 from jaxrl.agents.config import AgentConfig
 from jaxrl.agents.td import Fit, Td
 from jaxrl.envs.step import Spec, Step
+from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Mode
-from jaxrl.networks.lstm import Context
 from jaxrl.networks.network import Pass, Tree, map_output
 from jaxrl.replay.sampler import Layout, Sampler
 
@@ -51,7 +51,7 @@ class QLearning(Base):
     def __init__(self, config: AgentConfig, spec: Spec, sampler: Callable[..., Sampler]) -> None:
         self._td = Td(config.td, config.values)
         super().__init__(config, spec, self._td.scale, policy=False)
-        layout = Layout(config.env.stack, config.td.n_step, self._td.horizon)
+        layout = Layout(self._depth(), config.td.n_step, self._td.horizon)
         self.sampler = sampler(config.memory, self._lanes, layout, self._shards)
 
     def sizes(self) -> Sizes:
@@ -178,6 +178,10 @@ class QLearning(Base):
         self, learner: Learner, batch: Any, target_key: jax.Array, online_key: jax.Array
     ) -> Lesson:
         """The states of a sampler's batch to regress on, and how to form their returns."""
+
+    def _depth(self) -> int:
+        """The rows that replay must keep for a state, its own included."""
+        return self._config.env.stack
 
     def _decide(self, weights: Weights, outputs: Any, core: Any, key: jax.Array) -> Decision:
         q = self._td.q_values(weights.scale, outputs)

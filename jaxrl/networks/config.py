@@ -34,7 +34,9 @@ class NetworkConfig(Section):
     )
     dense: tuple[int, ...] = setting((512,), "dense layers after those", least=1, most=_WIDEST)
     lstm: int = setting(0, "width of the LSTM after those; 0 is none", least=0, most=_WIDEST)
-    previous_action: bool = setting(False, "the LSTM also reads the previous action")
+    previous_action: bool = setting(
+        False, "also feed the previous action to --lstm, or else --dense"
+    )
     previous_reward: bool = setting(False, "the LSTM also reads the latest reward, as h(r)")
     lstm_skip: bool = setting(False, "the heads read the torso's features beside the LSTM's")
     head_dense: tuple[int, ...] = setting(
@@ -58,8 +60,8 @@ class NetworkConfig(Section):
 
     def check(self) -> None:
         self.convolutions()
-        if not self.lstm and (self.previous_action or self.previous_reward or self.lstm_skip):
-            raise JaxrlError("--previous-action, --previous-reward and --lstm-skip need an --lstm")
+        if not self.lstm and (self.previous_reward or self.lstm_skip):
+            raise JaxrlError("--previous-reward and --lstm-skip need an --lstm")
 
     def convolutions(self) -> list[Convolution]:
         """`convs` as numbers."""

@@ -1,7 +1,7 @@
 """The LSTM. Only its recurrence is scanned: all else runs once over time x batch."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -9,23 +9,11 @@ import jax.numpy as jnp
 
 from jaxrl.losses import rescale
 from jaxrl.networks.config import NetworkConfig
+from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Linear, Mode
 
 # At first the units keep their contents for 1 to e^3.5 = 33 steps (Tallec and Ollivier 2018).
 _LONGEST_MEMORY = 3.5
-
-
-class Context(NamedTuple):
-    """What a recurrent network reads beside T steps of B environments' frames."""
-
-    core: Any
-    """[B, 2, width], the cell and the output from before the first of those steps."""
-    first: jax.Array
-    """[T, B], a game starts, so the state is zeroed before this step."""
-    action: jax.Array
-    """[T, B], the action that led to this step."""
-    reward: jax.Array
-    """[T, B], perceived on arriving at this step."""
 
 
 class Lstm(nn.Module):
@@ -41,8 +29,7 @@ class Lstm(nn.Module):
     def __call__(self, x: jax.Array, mode: Mode, context: Context) -> tuple[jax.Array, Any]:
         config, width, inputs = self.config, self.config.lstm, [x]
         if config.previous_action:
-            action = jnp.where(context.first, -1, context.action)  # one-hot of nothing
-            inputs.append(jax.nn.one_hot(action.ravel(), self.num_actions))
+            inputs.append(context.one_hot_action(self.num_actions))
         if config.previous_reward:
             # Squashed, because a raw reward of 1,000 would saturate every gate.
             inputs.append(rescale(context.reward.reshape(-1, 1)))

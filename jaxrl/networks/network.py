@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.networks.config import NetworkConfig
+from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Linear, Mode, hidden_layer, kernel_init
-from jaxrl.networks.lstm import Context, Lstm
+from jaxrl.networks.lstm import Lstm
 from jaxrl.networks.torso import Torso
 from jaxrl.shards import ALONE, Shards
 
@@ -83,7 +84,7 @@ class Network:
         key: jax.Array,
         context: Context | None = None,
     ) -> Pass:
-        """The whole network. Only a recurrent one reads `context`."""
+        """The whole network. Only an LSTM and `previous_action` read `context`."""
         trunk = self.trunk(params, batch_stats, stacks, mode, key, context)
         return trunk._replace(outputs=self.head(params, trunk.outputs, mode, key))
 
@@ -122,7 +123,10 @@ class _Trunk(nn.Module):
     @nn.compact
     def __call__(self, stacks: jax.Array, mode: Mode, context: Context) -> tuple[Tree, Any]:
         config = self.config
-        x, core = Torso(config, self.pictures, self.shards, name="torso")(stacks, mode), ()
+        beside = None
+        if config.previous_action and not config.lstm:
+            beside = context.one_hot_action(self.num_actions)
+        x, core = Torso(config, self.pictures, self.shards, name="torso")(stacks, mode, beside), ()
         if config.lstm:
             x, core = Lstm(config, self.num_actions, name="lstm")(x, mode, context)
         features = dict.fromkeys(self.streams, x)

@@ -21,14 +21,17 @@ _BACKGROUND_STEP = 1e-3
 
 
 class Torso(nn.Module):
-    """[B, stack, *frame] to [B, features]: convolutions for pictures, dense layers otherwise."""
+    """[B, stack, *frame] to [B, features]: convolutions for pictures, dense layers otherwise.
+
+    `beside` [B, F] joins their output, ahead of `config.dense`.
+    """
 
     config: NetworkConfig
     pictures: bool
     shards: Shards
 
     @nn.compact
-    def __call__(self, stacks: jax.Array, mode: Mode) -> jax.Array:
+    def __call__(self, stacks: jax.Array, mode: Mode, beside: jax.Array | None = None) -> jax.Array:
         config = self.config
         background = self._background(stacks, mode)
         if own := TORSOS[config.torso]:
@@ -42,6 +45,8 @@ class Torso(nn.Module):
                     (width,), kernel_init(config), None, config.precision, name=f"mlp{i}"
                 )
                 x = self._activate(layer(x, mode), i, mode)
+        if beside is not None:
+            x = jnp.concatenate([x, beside.astype(x.dtype)], axis=1)
         for i, width in enumerate(config.dense):
             x = hidden_layer(config, width, f"dense{i}")(x, mode)
             x = nn.relu(nn.LayerNorm(name=f"layer_norm{i}")(x) if config.norm == "layer" else x)

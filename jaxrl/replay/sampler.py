@@ -34,6 +34,11 @@ class Batch(NamedTuple):
     """Importance weights."""
     won: jax.Array
     """From a won rally; balanced replay alone knows."""
+    previous_actions: jax.Array
+    """[B, 2], those that led to the state and to the next, or −1 at a game's start.
+
+    It takes a stack of two or more, since the row before a stack may have been overwritten.
+    """
 
 
 class Layout(NamedTuple):
@@ -103,13 +108,17 @@ class Sampler(abc.ABC):
     def _gather(self, ring: Ring, lane: jax.Array, slot: jax.Array) -> Batch:
         depth, n, horizon = self.layout
         window = read_window(ring, lane, slot, horizon)
+        ahead = slot + window.real[:, :n].sum(1)
+        both = jnp.stack([slot, ahead], axis=1)
+        here, before = (rings.read(ring, lane[:, None], both - back) for back in (0, 1))
         return Batch(
             stacks=rings.stacks(ring, lane, slot, depth),
             actions=rings.read(ring, lane, slot).action,
             window=window,
-            next_stacks=rings.stacks(ring, lane, slot + window.real[:, :n].sum(1), depth),
+            next_stacks=rings.stacks(ring, lane, ahead, depth),
             weights=jnp.ones(len(lane)),
             won=jnp.zeros(len(lane), bool),
+            previous_actions=jnp.where(here.first, -1, before.action),
         )
 
     def _filled(self, ring: Ring, rows: int) -> jax.Array:

@@ -70,7 +70,7 @@ def test_v_trace_discounts_an_action_that_the_learner_would_take_less():
     assert_allclose([found.returns, found.advantages], [one, one], rtol=1e-6)
 
 
-@pytest.mark.parametrize("network", [{}, LSTM])
+@pytest.mark.parametrize("network", [{}, LSTM, {"previous_action": True, "stack": 1}])
 def test_the_loss_is_its_equation_over_what_the_actor_saw(network):
     settings = {"entropy_weight": 0.3, "value_weight": 0.7}
     agent, learner, memory, steps, decisions = prepared(**network | settings)
@@ -121,7 +121,7 @@ def test_popart_keeps_the_values_and_the_policy_and_normalises_the_advantages():
         ({"minibatches": 5}, r"--rollout \(24\) must be a multiple of --minibatches"),
         ({"minibatches": 3, "lstm": 4}, r"--num-envs \(4\) must be a multiple of --minibatches"),
         ({"workers": 3}, "multiple of --workers"),
-        ({"previous_action": True}, "need an --lstm"),
+        ({"previous_reward": True}, "need an --lstm"),
         ({"agent": "dqn", "lstm": 4}, "--agent r2d2"),
         ({"agent": "r2d2", "lstm": 4, "replay": "balanced"}, "cannot use --replay balanced"),
         ({"sequence_period": 81}, "some steps are never trained on"),

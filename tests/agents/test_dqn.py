@@ -18,7 +18,7 @@ from jaxrl.replay.sampler import Batch, Window
 from jaxrl.replay.samplers import SAMPLERS
 from jaxrl.runtime.config import Config
 from jaxrl.runtime.programs import Packet, Programs
-from tests.helpers import CLOCK, KEY, VECTORS, mostly_slow, shaken
+from tests.helpers import CLOCK, KEY, VECTORS, mostly_slow, random_steps, shaken
 
 SMALL = {"mlp": 8, "dense": 8, "stack": 1, "num_envs": 1, "replay_size": 64, "batch_size": 16}
 
@@ -34,11 +34,16 @@ def random_batch(size=16, reward=1.0):
     rewards = (rng.exponential(size=(size, 1)) * reward).astype(np.float32)
     window = Window(rewards, np.zeros((size, 1), bool), np.ones((size, 1), bool))
     actions = rng.integers(3, size=size)
-    return Batch(stacks, actions, window, next_stacks, np.ones(size), np.zeros(size, bool))
+    won, previous = np.zeros(size, bool), np.zeros((size, 2), int)
+    return Batch(stacks, actions, window, next_stacks, np.ones(size), won, previous)
+
+
+def components(agent, weights, stacks, mode):
+    return agent._scale.decode(weights.scale, agent._run(weights, stacks, mode, KEY).outputs)
 
 
 def q_values(agent, weights, stacks, mode=Mode.EVALUATE):
-    return agent._td.scale.combine(agent._values(weights, stacks, mode, KEY))
+    return agent._td.scale.combine(components(agent, weights, stacks, mode))
 
 
 def same(one, other):
@@ -123,7 +128,7 @@ def test_a_frequency_that_never_fires_stays_at_zero(noisy):
     batch, update = random_batch(), jax.jit(agent.update)
     for _ in range(3):
         learner = agent.refresh(update(learner, batch, KEY, CLOCK)[0])
-    values = agent._values(learner.weights, batch.stacks, Mode.ACT, KEY)
+    values = components(agent, learner.weights, batch.stacks, Mode.ACT)
     assert values[..., 0].all()
     assert not values[..., 4:].any()
 
@@ -171,6 +176,41 @@ def test_a_batch_repeats_while_its_loss_is_over_a_shrinking_threshold(games, pat
     assert [again for again, _ in seen] == pattern
     for (again, loss), (_, next_loss) in itertools.pairwise(seen):
         assert (loss == next_loss) == again
+
+
+def test_the_previous_action_counts_except_at_a_games_start():
+    agent, learner = make(previous_action=True)
+    actor = agent.init_actor(KEY, 3)._replace(action=jnp.arange(3))
+    for first, distinct in [(False, 3), (True, 1)]:
+        step = VECTORS.blank_step(3)._replace(first=np.full(3, first))
+        decision = agent.exploit(shaken(learner).weights, actor, step, 0.0)[1]
+        assert len(np.unique(decision.preferences.round(5), axis=0)) == distinct
+
+
+@pytest.mark.parametrize(
+    ("replay", "stack"), [("uniform", 1), ("prioritized", 1), ("balanced", 1), ("uniform", 3)]
+)
+def test_the_learner_reads_the_previous_actions_that_the_actor_did(replay, stack):
+    settings = {"replay": replay, "stack": stack, "point_ends_return": True, "min_wins": 0}
+    settings |= {"num_envs": 4, "batch_size": 256, "scale": "none", "discount": 0.9}
+    agent, learner = make(previous_action=True, **settings)
+    learner = agent.refresh(shaken(learner))
+    actor, memory = agent.init_actor(KEY, 4), agent.init_memory()
+    explore, observe, acted = jax.jit(agent.explore), jax.jit(agent.observe), {}
+    for step in random_steps(60, 4):  # several laps of the ring
+        actor, decision = explore(learner.weights, actor, step, CLOCK)
+        memory = observe(memory, step, decision)
+        acted |= zip(step.frame[:, 0], np.asarray(decision.preferences), strict=True)
+    batch = jax.device_get(jax.jit(agent.sampler.sample)(memory, KEY, 0.0)[0])
+    now, then = (
+        np.array([acted[number] for number in stacks[:, -1, 0]])
+        for stacks in (batch.stacks, batch.next_stacks)
+    )
+    rewards, discounts = batch.window.rewards[:, 0], 0.9 * ~batch.window.terminal[:, 0]
+    expected = losses.double_q_learning(now, batch.actions, rewards, discounts, then, then)
+    errors = jax.jit(agent.update)(learner, batch, KEY, CLOCK)[1].errors
+    assert set(batch.previous_actions[:, 0]) == {-1, 0, 1, 2}
+    assert_allclose(errors, abs(expected), atol=1e-5)
 
 
 def test_a_rebuilt_stack_is_what_the_actor_saw_byte_for_byte():

@@ -5,8 +5,9 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from jaxrl.networks.config import NetworkConfig
+from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Mode
-from jaxrl.networks.lstm import Context, unroll
+from jaxrl.networks.lstm import unroll
 from jaxrl.networks.network import Network
 
 KEY = jax.random.PRNGKey(0)
