@@ -73,7 +73,8 @@ class Linear(nn.Module):
 @jax.custom_vjp
 def _product(x: jax.Array, w: jax.Array) -> jax.Array:
     """x Wᵀ. Neither it nor its gradient transposes W, which is most of a small batch's cost."""
-    return (w @ x.T).T
+    # Without the barrier, XLA would fold the two transposes into one of W.
+    return jax.lax.optimization_barrier(w @ x.T).T
 
 
 _product.defvjp(
