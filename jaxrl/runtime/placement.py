@@ -53,6 +53,7 @@ class Placement:
         devices = [device for host in sorted(by_host) for device in by_host[host][:share]]
         self.local = by_host[jax.process_index()][:share] or jax.local_devices()[:1]
         self._mesh = Mesh(np.array(devices), (AXIS,)) if len(devices) > 1 else None
+        self._receive = jax.jit(lambda tree: tree, out_shardings=self.sharding(WHOLE))
 
     def compile(
         self, function: Callable, inputs: tuple, outputs: Any, donate: tuple[int, ...] = ()
@@ -84,12 +85,17 @@ class Placement:
         """Put NumPy arrays on the devices. Of a `SPLIT` one, each host gives its own rows."""
         if jax.process_count() > 1:
             return jax.make_array_from_process_local_data(self.sharding(layout), tree)
-        return jax.device_put(tree, self.sharding(layout))
+        if self._mesh:
+            return jax.device_put(tree, self.sharding(layout))
+        # A compiled call takes its arguments in C++, in a fraction of `device_put`'s time.
+        with jax.transfer_guard_host_to_device("allow"):
+            return self._receive(tree)
 
     def fetch(self, array: jax.Array) -> np.ndarray:
         """This host's rows of a `SPLIT` array."""
         if not self._mesh:
-            return jax.device_get(array)
+            with jax.transfer_guard_device_to_host("allow"):
+                return np.asarray(array)
         parts = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start)
         return np.concatenate(jax.device_get([part.data for part in parts]))
 
