@@ -121,7 +121,7 @@ def time_start(repeats: int) -> dict[str, Any]:
 def _start_once() -> dict[str, float]:
     marks: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as out:
-        command = ["-m", "jaxrl.train", "--out", out, "--log-every", "8", "--quiet"]
+        command = ["-m", "jaxrl.train", "--out", out, "--log-every", "1", "--quiet"]
         started = time.perf_counter()
         with subprocess.Popen([sys.executable, *command]) as process:
             while "first_update" not in marks:

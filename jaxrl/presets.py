@@ -33,25 +33,24 @@ _FAST = {
 
 _PONG = _FAST | {
     "steps": 400_000,
-    "num_envs": 8,
     "crop": (34, 16, 0, 0),
     "actions": "NOOP,RIGHT,LEFT",
     "point_ends_return": True,
     "convs": "16@8/4,32@3/2",
     "dense": 384,
+    "previous_action": True,
     "replay": "prioritized",
-    "priority_exponent": 0.5,
-    "importance_exponent": 0.5,
-    "importance_steps": 200_000,
-    "update_period": 8,
+    "replay_size": 200_000,
+    "importance_exponent": 0,
+    "importance_steps": 0,
     "target_period": 400,
-    "epsilon_final": 0.005,
+    "epsilon_final": 0.001,
     "epsilon_steps": 25_000,
     "n_step": 8,
     "discount": 0.995,
-    "learning_rate": 4e-4,
+    "learning_rate": 1e-3,
     "final_learning_rate": 1e-4,
-    "learning_rate_steps": 400_000,
+    "learning_rate_steps": 260_000,
 }
 
 _STANDARD = {
