@@ -13,7 +13,8 @@ from jaxrl.agents.config import AgentConfig
 from jaxrl.agents.scales import SCALES
 from jaxrl.envs.step import Spec, Step
 from jaxrl.networks.layers import Mode
-from jaxrl.networks.network import Judgement, Tree
+from jaxrl.networks.network import Judgement, Pass, Tree
+from jaxrl.networks.reuse import reusable
 from jaxrl.replay import ring as rings
 from jaxrl.replay.ring import Ring, Stretch
 
@@ -41,6 +42,8 @@ class Rollout(NamedTuple):
     ring: Ring
     estimates: Estimates
     metrics: Metrics
+    kept: Tree | None = None
+    """The actor's activations at each slot, [slots, ..., E], if the gradient reuses them."""
 
 
 class ActorCritic(Base):
@@ -49,7 +52,11 @@ class ActorCritic(Base):
     def __init__(self, config: AgentConfig, spec: Spec) -> None:
         scale = SCALES[config.values.scale](config.values, config.td.discount)
         super().__init__(config, spec, scale, policy=True)
-        self._length = config.policy.rollout
+        self._length, policy = config.policy.rollout, config.policy
+        # A rollout's only update is made with the weights that played it.
+        once = policy.epochs * policy.minibatches == 1 and not config.driver.lagged
+        whole = (self._length * self._lanes, config.env.stack, *spec.frame_shape)
+        self._reuses = once and spec.is_image and reusable(config.network, self._lanes, whole)
 
     def sizes(self) -> Sizes:
         steps = self._length * self._config.env.num_envs
@@ -68,12 +75,18 @@ class ActorCritic(Base):
         zeros = jnp.zeros((self._lanes, self._length))
         names = ["explained_variance"] + ["log_ratio"] * self._config.driver.lagged
         metrics = {name: jnp.float32(0) for name in names}
-        return Rollout(ring, Estimates(zeros, zeros, zeros, zeros > 0), metrics)
+        memory = Rollout(ring, Estimates(zeros, zeros, zeros, zeros > 0), metrics)
+        if not self._reuses:
+            return memory
+        like = jax.eval_shape(
+            lambda: self.rebuild(self._new_weights(jax.random.PRNGKey(0)), memory)
+        )
+        return memory._replace(kept=jax.tree.map(jnp.zeros_like, like.kept))
 
     def explore(
         self, weights: Weights, actor: Actor, step: Step, clock: Clock
     ) -> tuple[Actor, Decision]:
-        return self._act(weights, actor, step, None, Mode.ACT)
+        return self._act(weights, actor, step, None, Mode.ACT, keep=self._reuses)
 
     def exploit(
         self, weights: Weights, actor: Actor, step: Step, epsilon: jax.Array
@@ -81,7 +94,24 @@ class ActorCritic(Base):
         return self._act(weights, actor, step, epsilon, Mode.EVALUATE)
 
     def observe(self, memory: Rollout, step: Step, decision: Decision) -> Rollout:
-        return memory._replace(ring=rings.add(memory.ring, as_row(step, decision)))
+        ring = memory.ring
+        kept = jax.tree.map(
+            lambda old, new: old.at[ring.head[0]].set(new), memory.kept, decision.kept
+        )
+        return memory._replace(ring=rings.add(ring, as_row(step, decision)), kept=kept)
+
+    def strip(self, memory: Rollout) -> Rollout:
+        return memory._replace(kept=None)  # its layout depends on the backend
+
+    def rebuild(self, weights: Weights, memory: Rollout) -> Rollout:
+        ring, lanes, depth = memory.ring, jnp.arange(self._lanes), self._config.env.stack
+
+        def keep(slot: jax.Array) -> Tree | None:
+            stretch = rings.stretch(ring, lanes, jnp.full_like(lanes, slot), 1, depth)
+            return self._judge(weights, stretch, Mode.ACT, {}).kept
+
+        kept = jax.lax.map(keep, jnp.arange(ring.slots)) if self._reuses else None
+        return memory._replace(kept=kept)
 
     def ready(self, memory: Rollout) -> jax.Array:
         return (memory.ring.size >= self._length).all()
@@ -102,7 +132,7 @@ class ActorCritic(Base):
         # What the actor computed still holds, unless its weights lagged. An LSTM must redo one
         # step to get its state.
         start = 0 if config.driver.lagged else length - bool(config.network.lstm)
-        judged = self._judge(weights, stretch.cut(start), Mode.BOOTSTRAP)[0]
+        judged = self._judge(weights, stretch.cut(start), Mode.BOOTSTRAP).outputs
         fresh = self._scale.decode(weights.scale, judged.values).reshape(-1, len(lanes))
         values = jnp.concatenate([acted.value[:start], fresh])
         behaviour = log_probs = acted.log_prob[:-1]
@@ -124,7 +154,7 @@ class ActorCritic(Base):
             metrics["log_ratio"] = self._shards.mean(jnp.abs(log_probs - behaviour).mean())
         key, _ = jax.random.split(learner.key)
         learner = learner._replace(weights=weights, key=key, turn=jnp.int32(0))
-        return learner, Rollout(ring, jax.tree.map(jnp.transpose, found), metrics)
+        return learner, Rollout(ring, jax.tree.map(jnp.transpose, found), metrics, memory.kept)
 
     def learn(
         self, learner: Learner, memory: Rollout, clock: Clock
@@ -132,7 +162,7 @@ class ActorCritic(Base):
         stretch, estimates = self._minibatch(learner, memory)
         weights = learner.weights
         (loss, (batch_stats, metrics)), grads = jax.value_and_grad(self._loss, has_aux=True)(
-            weights.params, weights, stretch, estimates
+            weights.params, weights, stretch, estimates, self._recalled(memory)
         )
         params, optimizer = self._optimizer.step(
             weights.params, learner.optimizer, grads, clock.steps
@@ -165,12 +195,19 @@ class ActorCritic(Base):
         estimates = jax.tree.map(lambda x: x[lane, times].ravel(), memory.estimates)
         return rings.stretch(ring, lane, slot, span, config.env.stack), estimates
 
+    def _recalled(self, memory: Rollout) -> Tree | None:
+        """The rollout's activations, [..., T · E]."""
+        slots = (memory.ring.head[0] + jnp.arange(-self._length, 0)) % memory.ring.slots
+        return jax.tree.map(
+            lambda x: jnp.moveaxis(x[slots], 0, -2).reshape(*x.shape[1:-1], -1), memory.kept
+        )
+
     def _loss(
-        self, params: Tree, weights: Weights, stretch: Stretch, estimates: Estimates
+        self, params: Tree, weights: Weights, stretch: Stretch, estimates: Estimates, kept: Any
     ) -> tuple[jax.Array, tuple[Tree, Metrics]]:
         config, actions, real = self._config.policy, stretch.rows.action.ravel(), estimates.real
-        judged, batch_stats = self._judge(weights._replace(params=params), stretch, Mode.LEARN)
-        advantages = estimates.advantages
+        seen = self._judge(weights._replace(params=params), stretch, Mode.LEARN, kept)
+        judged, advantages = seen.outputs, estimates.advantages
         if config.normalize_advantages:
             whole, counted = self._shards.gather((advantages, real))
             moments = losses.update_moments(losses.init_moments(), whole, mask=counted)
@@ -191,13 +228,13 @@ class ActorCritic(Base):
             terms["kl"] = jnp.expm1(change) - change
         means = {k: (x * real).mean() for k, x in (terms | {"policy_loss": policy}).items()}
         loss = means["policy_loss"] + config.value_weight * means["value_loss"]
-        return loss - config.entropy_weight * means["entropy"], (batch_stats, means)
+        return loss - config.entropy_weight * means["entropy"], (seen.batch_stats, means)
 
-    def _judge(self, weights: Weights, stretch: Stretch, mode: Mode) -> tuple[Judgement, Tree]:
+    def _judge(self, weights: Weights, stretch: Stretch, mode: Mode, kept: Any = None) -> Pass:
         core = jax.tree.map(lambda cores: cores[0], stretch.rows.extras.core)
         stacks, context = as_inputs(stretch, core)
-        seen = self._run(weights, stacks, mode, jax.random.PRNGKey(0), context)  # it has no noise
-        return seen.outputs, seen.batch_stats
+        key = jax.random.PRNGKey(0)  # it has no noise
+        return self._run(weights, stacks, mode, key, context, kept)
 
     def _decide(self, weights: Weights, outputs: Judgement, core: Any, key: jax.Array) -> Decision:
         action = jax.random.categorical(key, outputs.logits)

@@ -39,6 +39,8 @@ class Decision(NamedTuple):
     preferences: Any
     extras: Any = ()
     """Arrays [E, ...] that the agent's memory needs too."""
+    kept: Any = None
+    """The network's activations [..., E], if the agent will learn from them."""
 
 
 class Sizes(NamedTuple):
@@ -81,6 +83,12 @@ class Agent(Protocol):
 
     def observe(self, memory: Any, step: Step, decision: Decision) -> Any:
         """Store a step and what was decided at it."""
+
+    def strip(self, memory: Any) -> Any:
+        """What a checkpoint holds of a memory: all that `rebuild` cannot work out again."""
+
+    def rebuild(self, weights: Any, memory: Any) -> Any:
+        """The whole of a stripped memory, bit for bit wherever it will be read."""
 
     def ready(self, memory: Any) -> jax.Array:
         """Whether the memory can be learned from. Once true, this stays true."""

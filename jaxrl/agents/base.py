@@ -69,12 +69,24 @@ class Base(abc.ABC):
             rung=jnp.linspace(0, 1, num_envs) if ladder else (),
         )
 
+    def strip(self, memory: Any) -> Any:
+        return memory
+
+    def rebuild(self, weights: Weights, memory: Any) -> Any:
+        return memory
+
     def _new_weights(self, key: jax.Array) -> Weights:
         variables = self._network.create(key, self.init_actor(key, 1).stacks)
         return Weights(*variables, self._scale.init())
 
     def _act(
-        self, weights: Weights, actor: Actor, step: Step, epsilon: Any, mode: Mode
+        self,
+        weights: Weights,
+        actor: Actor,
+        step: Step,
+        epsilon: Any,
+        mode: Mode,
+        keep: bool = False,
     ) -> tuple[Actor, Decision]:
         key, noise_key, dice_key = jax.random.split(actor.key, 3)
         if mode is Mode.ACT:  # evaluation is never sharded
@@ -87,7 +99,7 @@ class Base(abc.ABC):
             context = Context(
                 actor.core, step.first[None], actor.action[None], step.perceived[None]
             )
-        seen = self._run(weights, stacks, mode, noise_key, context)
+        seen = self._run(weights, stacks, mode, noise_key, context, {} if keep else None)
 
         decision = self._decide(weights, seen.outputs, actor.core, jax.random.fold_in(dice_key, 0))
         action, choices = decision.action, self._spec.num_actions
@@ -96,7 +108,7 @@ class Base(abc.ABC):
             random_action = jnp.minimum(die * choices, choices - 1).astype(jnp.int32)
             action = jnp.where(coin < epsilon, random_action, action)
         actor = Actor(stacks, key, seen.core, action if self._reads_context else (), actor.rung)
-        return actor, decision._replace(action=action)
+        return actor, decision._replace(action=action, kept=seen.kept)
 
     @abc.abstractmethod
     def _decide(self, weights: Weights, outputs: Any, core: Any, key: jax.Array) -> Decision:
@@ -109,8 +121,10 @@ class Base(abc.ABC):
         mode: Mode,
         key: jax.Array,
         context: Context | None = None,
+        kept: Tree | None = None,
     ) -> Pass:
-        return self._network.run(weights.params, weights.batch_stats, stacks, mode, key, context)
+        params, batch_stats, _ = weights
+        return self._network.run(params, batch_stats, stacks, mode, key, context, kept)
 
     def _adapt(self, weights: Weights, returns: jax.Array, real: jax.Array) -> Weights:
         """The scale's statistics after returns [N, K], with no value changed by them."""

@@ -14,6 +14,7 @@ from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Linear, Mode, hidden_layer, kernel_init
 from jaxrl.networks.lstm import Lstm
+from jaxrl.networks.reuse import KEPT
 from jaxrl.networks.torso import Torso
 from jaxrl.shards import ALONE, Shards
 
@@ -29,6 +30,8 @@ class Pass(NamedTuple):
     batch_stats: Tree
     core: Any
     """The LSTM's state after the last step, or () if there is no LSTM."""
+    kept: Tree | None = None
+    """The activations, if they were asked for."""
 
 
 class Judgement(NamedTuple):
@@ -83,9 +86,13 @@ class Network:
         mode: Mode,
         key: jax.Array,
         context: Context | None = None,
+        kept: Tree | None = None,
     ) -> Pass:
-        """The whole network. Only an LSTM and `previous_action` read `context`."""
-        trunk = self.trunk(params, batch_stats, stacks, mode, key, context)
+        """The whole network. Only an LSTM and `previous_action` read `context`.
+
+        Where it is `reusable`, an empty `kept` asks for the activations, and a full one gives them.
+        """
+        trunk = self.trunk(params, batch_stats, stacks, mode, key, context, kept)
         return trunk._replace(outputs=self.head(params, trunk.outputs, mode, key))
 
     def trunk(
@@ -96,13 +103,14 @@ class Network:
         mode: Mode,
         key: jax.Array,
         context: Context | None = None,
+        kept: Tree | None = None,
     ) -> Pass:
         """All but the last layer. Its outputs are each stream's features, [N, F]."""
-        variables = {"params": params, "batch_stats": batch_stats}
+        state = {"batch_stats": batch_stats} | ({} if kept is None else {KEPT: kept})
         (features, core), changed = self._trunk.apply(
-            variables, stacks, mode, context, rngs={"noise": key}, mutable=["batch_stats"]
+            state | {"params": params}, stacks, mode, context, rngs={"noise": key}, mutable=[*state]
         )
-        return Pass(features, changed["batch_stats"], core)
+        return Pass(features, changed["batch_stats"], core, changed.get(KEPT))
 
     def head(self, params: Tree, features: Tree, mode: Mode, key: jax.Array) -> Any:
         """The last layer."""

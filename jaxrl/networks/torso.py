@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxrl.errors import JaxrlError
 from jaxrl.losses import init_moments, update_moments
+from jaxrl.networks import reuse
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.convolution import Conv, prefers_product, slice_size
 from jaxrl.networks.fusion import fence_rows, fenced_relu, store_batch_last
@@ -49,6 +50,7 @@ class Torso(nn.Module):
             x = jnp.concatenate([x, beside.astype(x.dtype)], axis=1)
         for i, width in enumerate(config.dense):
             x = hidden_layer(config, width, f"dense{i}")(x, mode)
+            x = reuse.through(self, f"dense{i}_output", x.T).T
             x = nn.relu(nn.LayerNorm(name=f"layer_norm{i}")(x) if config.norm == "layer" else x)
         return x
 
@@ -115,4 +117,6 @@ class Torso(nn.Module):
             frozen, name = mode is not Mode.LEARN, f"batch_norm{index}"
             x, channels = (fence_rows(x), 0) if batch_last else (x, -1)
             x = nn.BatchNorm(frozen, channels, 0.9, axis_name=self.shards.axis, name=name)(x)
-        return fenced_relu(x) if batch_last else nn.relu(x)
+        if not batch_last:
+            return nn.relu(x)
+        return reuse.through(self, f"conv{index}_output", x, fenced_relu)

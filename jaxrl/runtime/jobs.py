@@ -106,7 +106,9 @@ class Jobs:
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.learner.weights)):
             raise self._diverged("weights are")
         with_replay = self._config.run.save_replay
-        self._checkpoints.save(tally.steps, lambda path: write_checkpoint(path, state, with_replay))
+        self._checkpoints.save(
+            tally.steps, lambda path: write_checkpoint(path, self._programs, state, with_replay)
+        )
         Snapshots(self._folder.weights).save(tally.steps, lambda path: write_weights(path, state))
         self._saved = (tally.steps, tally.lines)
 

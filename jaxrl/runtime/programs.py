@@ -69,6 +69,7 @@ class Programs:
         self.prepare = compile(self._prepare, (*both, SPLIT), both, donate=(0, 1))
         self.learn = compile(self._learn, (*both, WHOLE), (*both, WHOLE, WHOLE), donate=(0, 1))
         self.refresh = compile(agent.refresh, (WHOLE,), WHOLE, donate=(0,))
+        self.rebuild = compile(agent.rebuild, (WHOLE, agent.strip(memory)), memory, donate=(1,))
         # The two halves of `collect`, for workers.
         self.explore = jax.jit(self._explore, donate_argnums=1)
         self.observe = jax.jit(self._observe, donate_argnums=0)

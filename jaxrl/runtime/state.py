@@ -64,14 +64,14 @@ def fresh_state(programs: Programs, weights: Any = None) -> State:
     return State(learner, actor, memory, copy(learner.weights), acting, games, Tally())
 
 
-def write_checkpoint(path: Path, state: State, with_replay: bool) -> None:
+def write_checkpoint(path: Path, programs: Programs, state: State, with_replay: bool) -> None:
     """Store the state in the empty folder `path`."""
     parts = ("learner", "actor", "best", "acting")
     write_tree(path / "agent", {part: getattr(state, part) for part in parts})
     if state.games:
         write_tree(path / "games", _gather_games(state.games))
     if with_replay:
-        write_tree(path / "replay", state.memory)
+        write_tree(path / "replay", programs.agent.strip(state.memory))
     (path / "tally.json").write_text(json.dumps(dataclasses.asdict(state.tally), indent=1))
 
 
@@ -83,7 +83,8 @@ def read_checkpoint(path: Path, programs: Programs, warn: Warn) -> State:
     like["acting"] = learner.weights if _lags_inline(programs) else ()
     agent = read_tree(path / "agent", like)
     if (path / "replay").is_dir():
-        memory = read_tree(path / "replay", programs.memory_shape)
+        memory = read_tree(path / "replay", programs.agent.strip(programs.memory_shape))
+        memory = programs.rebuild(agent["learner"].weights, memory)
     else:
         warn("The checkpoint has no replay, so it fills again first: this resume is not exact.")
         memory = _new_memory(programs)
