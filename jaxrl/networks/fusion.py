@@ -2,6 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+
+ACTIVATIONS = "activations"
+"""What a checkpoint policy calls the outputs of `fenced_relu`."""
 
 _SERIAL_STACKS = jax.__version_info__ < (0, 11)
 # XLA's own thresholds: the fewest numbers whose reduction it fuses, the outputs in one task of a
@@ -55,5 +59,6 @@ def fenced_relu(x: jax.Array) -> jax.Array:
 
 
 fenced_relu.defvjp(
-    lambda x: (fenced_relu(x),) * 2, lambda y, back: (fence_rows(jnp.where(y > 0, back, 0)),)
+    lambda x: (checkpoint_name(fenced_relu(x), ACTIVATIONS),) * 2,
+    lambda y, back: (fence_rows(jnp.where(y > 0, back, 0)),),
 )

@@ -73,13 +73,17 @@ class Linear(nn.Module):
 @jax.custom_vjp
 def _product(x: jax.Array, w: jax.Array) -> jax.Array:
     """x Wᵀ. Neither it nor its gradient transposes W, which is most of a small batch's cost."""
-    # Without the barrier, XLA would fold the two transposes into one of W.
-    return jax.lax.optimization_barrier(w @ x.T).T
+    return _held(w @ x.T).T
+
+
+def _held(x: jax.Array) -> jax.Array:
+    """[outputs, B]. If B is small, XLA must not swap this for its transpose and so repack W."""
+    return jax.lax.optimization_barrier(x) if 2 * x.shape[1] <= len(x) else x
 
 
 _product.defvjp(
     lambda *inputs: (_product(*inputs), inputs),
-    lambda inputs, back: (back @ inputs[1], back.T @ inputs[0]),
+    lambda inputs, back: (back @ inputs[1], _held(back.T) @ inputs[0]),
 )
 
 

@@ -11,7 +11,7 @@ from jaxrl.losses import init_moments, update_moments
 from jaxrl.networks import reuse
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.convolution import Conv, prefers_product, slice_size
-from jaxrl.networks.fusion import fence_rows, fenced_relu, store_batch_last
+from jaxrl.networks.fusion import ACTIVATIONS, fence_rows, fenced_relu, store_batch_last
 from jaxrl.networks.layers import Linear, Mode, hidden_layer, kernel_init
 from jaxrl.registry import Registry
 from jaxrl.shards import Shards
@@ -76,7 +76,7 @@ class Torso(nn.Module):
     def _convolve_in_slices(
         self, stacks: jax.Array, background: jax.Array | None, mode: Mode
     ) -> jax.Array:
-        """A CPU takes a huge batch a slice at a time, and does each again for its gradient."""
+        """A CPU takes a huge batch a slice at a time. Its gradient cuts the patches again."""
 
         def part(torso: Torso, _: None, stacks: jax.Array) -> tuple[None, jax.Array]:
             if prefers_product(len(stacks)):
@@ -87,8 +87,9 @@ class Torso(nn.Module):
         if not size or (self.config.norm == "batch" and mode is Mode.LEARN):
             return part(self, None, stacks)[1]
         padded = jnp.pad(stacks, [(0, -len(stacks) % size)] + [(0, 0)] * (stacks.ndim - 1))
+        policy = jax.checkpoint_policies.save_only_these_names(ACTIVATIONS)
         scan = nn.scan(
-            nn.remat(part, prevent_cse=False),
+            nn.remat(part, prevent_cse=False, policy=policy),
             variable_broadcast=True,
             check_constancy_invariants=False,
         )
