@@ -3,7 +3,7 @@
     pip install ".[envpool,benchmarks]"
     python -m benchmarks.throughput
 
-It takes about 10 minutes on two cores, which must be otherwise idle. docs/speed.md has the method.
+It takes about 20 minutes on two cores, which must be otherwise idle. docs/speed.md has the method.
 """
 
 import importlib.util
@@ -156,7 +156,7 @@ def main() -> None:
     """The command line."""
     flags = parser(__doc__)
     flags.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
-    flags.add_argument("--repeats", type=positive, default=3, help="pairs of trials")
+    flags.add_argument("--repeats", type=positive, default=5, help="pairs of trials")
     options = flags.parse_args()
     peers = all(map(importlib.util.find_spec, ("stable_baselines3", "cv2")))
     if set(options.only) != {"start"} and not peers:

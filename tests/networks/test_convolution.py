@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -103,3 +105,20 @@ def test_slicing_a_huge_batch_changes_nothing(settings, mode, monkeypatch):
     sliced, parts = results()
     assert sliced != ("norm" in settings and mode is Mode.LEARN)
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4), whole, parts)
+
+
+def test_the_gradient_of_a_sliced_batch_repeats_no_product(monkeypatch):
+    network, stacks = Network(NetworkConfig(), True, 1), jnp.zeros((128, 4, 84, 84), "uint8")
+    params, stats = jax.eval_shape(network.create, KEY, stacks)
+
+    def products():
+        def loss(params):
+            return network.run(params, stats, stacks, Mode.LEARN, KEY).outputs.sum()
+
+        text = jax.jit(jax.grad(loss)).lower(params).as_text()
+        return "stablehlo.while" in text, len(re.findall(r"dot_general.*batching_dims", text))
+
+    # Three layers forward, three kernels' gradients, and two layers' inputs.
+    assert products() == (False, 8)
+    monkeypatch.setattr(convolution, "_MOST_PIXELS", 0)
+    assert products() == (True, 8)
