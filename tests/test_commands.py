@@ -157,7 +157,7 @@ def assert_refused(command, argv, message, capsys):
         ("--actions NOOP,LFET", "Did you mean 'LEFT'"),
         ("--actions 0,NOOP", "NOOP twice"),
         ("--convs 3x3", "such as 32@8/4"),
-        ("--replay-size 10", "--replay-size must be at least 192"),
+        ("--replay-size 10", "--replay-size must be at least 384"),
         ("dqn --replay-size 1000M", "the replay needs 7,067.00 GB"),
         ("dqn --replay-size 1k --dense 65536,65536,65536,65536", "the network needs"),
         ("--game Pendulum-v1", "needs discrete actions"),

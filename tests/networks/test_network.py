@@ -35,7 +35,7 @@ def test_vectors_get_a_dense_torso():
 def test_dueling_advantages_have_zero_mean():
     network, params, stats = build(dueling=True, head_dense=(5,))
     params["value_output"] = {"kernel": jnp.zeros((5, 1, 2)), "bias": jnp.array([[3.0, -1.0]])}
-    q, _, _ = network.run(params, stats, PICTURES, Mode.EVALUATE, KEY)
+    q, *_ = network.run(params, stats, PICTURES, Mode.EVALUATE, KEY)
     assert_allclose(q.mean(1), np.tile([3, -1], (6, 1)), atol=1e-6)
     assert q.std(1).min() > 0
 
@@ -44,8 +44,8 @@ def test_dueling_advantages_have_zero_mean():
 def test_running_statistics_move_only_when_learning(settings):
     network, params, stats = build(**settings)
     for mode in Mode:
-        outputs, after, _ = network.run(params, stats, PICTURES, mode, KEY)
-        alone, _, _ = network.run(params, stats, PICTURES[:2], mode, KEY)
+        outputs, after, *_ = network.run(params, stats, PICTURES, mode, KEY)
+        alone, *_ = network.run(params, stats, PICTURES[:2], mode, KEY)
         moved = not jax.tree.all(jax.tree.map(np.array_equal, stats, after))
         assert moved == (mode is Mode.LEARN)
         assert np.allclose(outputs[:2], alone, atol=1e-5) == (mode is not Mode.LEARN)

@@ -163,7 +163,7 @@ def test_bfloat16_gives_nearly_the_same_values(build):
     agents = [build(precision=name, norm="none").agent for name in ("float32", "bfloat16")]
     weights = jax.jit(agents[0].init_learner)(KEY).weights
     exact, rough = (
-        jax.jit(a._values, static_argnums=2)(weights, stacks, Mode.ACT, KEY) for a in agents
+        jax.jit(a._run, static_argnums=2)(weights, stacks, Mode.ACT, KEY).outputs for a in agents
     )
     assert rough.dtype == np.float32
     assert 0 < abs(exact - rough).max() < 0.03 * abs(exact).max()

@@ -99,7 +99,8 @@ def test_every_video_decodes_moves_and_is_in_native_colour(pong_run, emulator, t
         frames = decode(video.path)
         assert frames.shape == (71, 210, 160, 3)
         np.testing.assert_allclose(frames[-1, 100, 5], (144, 72, 17), atol=6)  # Pong's court
-        assert np.abs(frames[-1].astype(int) - frames[-10]).max() > 80
+        assert np.abs(frames[30].astype(int) - frames[20]).max() > 80  # the first serve
+        assert np.abs(frames[-1].astype(int) - frames[-10]).max() > 50  # a paddle, at least
     assert "another game" not in capsys.readouterr().err
 
 
