@@ -28,7 +28,6 @@ class AlePool(Pool):
         self._pool: Any = AtariVectorEnv(
             rom,
             len(seeds),
-            num_threads=atari.thread_count(config, len(seeds)),
             max_num_frames_per_episode=atari.NO_CAP,
             stack_num=1,
             frameskip=config.frame_skip,
@@ -41,6 +40,7 @@ class AlePool(Pool):
             full_action_space=True,
             repeat_action_probability=config.sticky,
             reward_clipping=False,
+            **atari.thread_options(config, len(seeds)),
         )
 
     def step(self, actions: np.ndarray, restart: np.ndarray) -> Raw:

@@ -26,7 +26,6 @@ class EnvPoolPool(SubsetPool):
             f"{rom_title(rom)}-v5",
             env_type="gymnasium",
             num_envs=len(seeds),
-            num_threads=atari.thread_count(config, len(seeds)),
             seed=list(seeds),
             max_episode_steps=atari.NO_CAP,
             stack_num=1,
@@ -38,6 +37,7 @@ class EnvPoolPool(SubsetPool):
             gray_scale=not config.rgb,
             full_action_space=True,
             repeat_action_probability=config.sticky,
+            **atari.thread_options(config, len(seeds)),
         )
 
     def close(self) -> None:

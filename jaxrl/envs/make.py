@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from jaxrl.cores import patient
 from jaxrl.envs import atari
 from jaxrl.envs.ale_pool import AlePool
 from jaxrl.envs.config import SCREEN, EnvConfig
@@ -67,6 +68,7 @@ def frames_per_step(config: EnvConfig) -> int:
     return config.frame_skip if find_game(config.game).kind == "atari" else 1
 
 
+@patient()
 def _emulate(config: EnvConfig, rom: str, seeds: list[int]) -> Pool:
     if atari.choose_emulator(config) == "ale":
         return AlePool(config, rom, seeds)

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 
+from jaxrl.cores import seated
 from jaxrl.envs.atari import envpool_installed
 from jaxrl.errors import JaxrlError
 from jaxrl.runtime import hosts
@@ -158,7 +159,8 @@ def _train(
 ) -> Result:
     run, tally = programs.config.run, state.tally
     stopwatch = Stopwatch(folder.profile, run.profile_steps)
-    with Signals(alone=jax.process_count() == 1) as signals:
+    # An accelerator leaves XLA's CPU threads idle, so seating them does no harm.
+    with Signals(alone=jax.process_count() == 1) as signals, seated("tf_XLAEigen"):
         jobs = Jobs(programs, state, folder, checkpoints, display, signals, started)
         loop = Loop(programs, state, jobs, signals, stopwatch)
         try:
