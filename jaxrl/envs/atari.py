@@ -3,7 +3,7 @@
 import functools
 import importlib.util
 import sys
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import ale_py
 import numpy as np
@@ -63,7 +63,7 @@ def envpool_installed() -> bool:
     return importlib.util.find_spec("envpool") is not None
 
 
-def thread_options(config: EnvConfig, num_envs: int) -> dict[str, int]:
+def thread_options(config: EnvConfig, num_envs: int) -> dict[str, Any]:
     """Either emulator's keywords: by default a thread pinned to each usable core."""
     cores = usable_cores()
     count = min(config.threads or len(cores), num_envs)
