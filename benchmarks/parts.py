@@ -22,7 +22,8 @@ from jaxrl.configure import configure
 from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Mode
 from jaxrl.networks.network import Network
-from jaxrl.runtime.allocator import keeping_scratch, use_one_heap
+from jaxrl.runtime.allocator import use_one_heap
+from jaxrl.runtime.conditions import tuned
 from jaxrl.runtime.compile_cache import keep_compiled_programs
 
 Figures = dict[str, dict[str, float]]
@@ -122,7 +123,7 @@ PARTS: dict[str, Callable[[], Figures]] = {
 
 def _measure(name: str) -> Figures:
     use_one_heap("auto")
-    with keeping_scratch():  # as in training
+    with tuned():  # as in training
         return PARTS[name]()
 
 

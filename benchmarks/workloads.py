@@ -110,9 +110,9 @@ def time_learner(updates: int) -> Trial:
     """R2D2's whole update: sampling, burn-in, targets, the gradient, Adam and new priorities."""
     started = time.perf_counter()
     from benchmarks.learner import Learner
-    from jaxrl.runtime.allocator import keeping_scratch
+    from jaxrl.runtime.conditions import tuned
 
     settings = R2D2 | {"game": "Pong", "num_envs": 4, "replay_size": 4000, "actor_period": 0}
     learner = Learner("r2d2", settings, played=40, stored=1000)
-    with keeping_scratch():
+    with tuned():  # as in training
         return time_updates(learner.update, updates, started)

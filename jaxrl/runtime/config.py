@@ -42,6 +42,7 @@ class RunConfig(Section):
     profile_steps: int = setting(
         0, "steps after the first update to trace with JAX's profiler", least=0, most=10**5
     )
+    keep_awake: bool = setting(True, "spin idle cores while a virtual machine's host delays them")
 
 
 @dataclass(frozen=True)

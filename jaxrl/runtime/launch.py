@@ -11,13 +11,12 @@ from typing import Any
 
 import jax
 
-from jaxrl.cores import seated
 from jaxrl.envs.atari import envpool_installed
 from jaxrl.errors import JaxrlError
 from jaxrl.runtime import hosts
-from jaxrl.runtime.allocator import keeping_scratch
 from jaxrl.runtime.capacity import check_fits
 from jaxrl.runtime.cluster import Cluster
+from jaxrl.runtime.conditions import tuned
 from jaxrl.runtime.config import Config, RunConfig
 from jaxrl.runtime.display import Display, warn
 from jaxrl.runtime.folder import RunFolder
@@ -159,12 +158,11 @@ def _train(
 ) -> Result:
     run, tally = programs.config.run, state.tally
     stopwatch = Stopwatch(folder.profile, run.profile_steps)
-    # An accelerator leaves XLA's CPU threads idle, so seating them does no harm.
-    with Signals(alone=jax.process_count() == 1) as signals, seated("tf_XLAEigen"):
+    with Signals(alone=jax.process_count() == 1) as signals:
         jobs = Jobs(programs, state, folder, checkpoints, display, signals, started)
         loop = Loop(programs, state, jobs, signals, stopwatch)
         try:
-            with closing(jobs), closing(loop), closing(stopwatch), keeping_scratch():
+            with closing(jobs), closing(loop), closing(stopwatch), tuned(run.keep_awake):
                 if run.init_from and not tally.steps:
                     jobs.save()  # from here on the run does not need its source
                 loop.run(display)
