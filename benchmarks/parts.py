@@ -23,8 +23,8 @@ from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Mode
 from jaxrl.networks.network import Network
 from jaxrl.runtime.allocator import use_one_heap
-from jaxrl.runtime.conditions import tuned
 from jaxrl.runtime.compile_cache import keep_compiled_programs
+from jaxrl.runtime.conditions import tuned
 
 Figures = dict[str, dict[str, float]]
 """Bars by the title of their panel."""
