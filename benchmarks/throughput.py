@@ -27,7 +27,7 @@ from jaxrl.cores import usable_cores
 from jaxrl.runtime.logs import read_log
 
 _PARTS = (*WORKLOADS, "r2d2", "start")
-_UPDATES = 3
+_UPDATES = 5
 
 
 def tune_peer(name: str) -> dict[str, Any]:
