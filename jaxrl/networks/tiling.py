@@ -82,11 +82,12 @@ def cheapest(plain: Tiling, vectorised: bool) -> Tiling:
     """The same convolution, with the tile that a rough count of its work prefers."""
     inputs, term = plain.picture[0], _VECTOR_TERM if vectorised else _SCALAR_TERM
 
+    def one_pass(down: np.ndarray, across: np.ndarray) -> int:
+        terms = _terms(down) * _terms(across)
+        return len(down) * len(across) * (_MOVE + term * (terms if terms > 1 else 0))
+
     def transform(down: np.ndarray, across: np.ndarray) -> int:
-        rows, terms = len(down) * len(across), _terms(down)
-        if terms > _MOST_TERMS:
-            return (len(down) * across.shape[1] + rows) * (_MOVE + term * terms)
-        return rows * (_MOVE + term * (terms**2 if terms > 1 else 0))
+        return sum(one_pass(*each) for each in _passes(down, across))
 
     def cost(tiling: Tiling) -> int:
         ins, outs = zip(*(_along(tiling, pixels) for pixels in tiling.picture[1:]), strict=True)
@@ -122,11 +123,15 @@ def _along(tiling: Tiling, pixels: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _both_axes(channels: int, down: np.ndarray, across: np.ndarray) -> list[csr_array]:
-    passes = [(down, across)]
-    if _terms(down) > _MOST_TERMS:
-        passes = [(down, np.eye(across.shape[1])), (np.eye(len(down)), across)]
-    each = (kron(csr_array(first), csr_array(second), "csr") for first, second in passes)
+    each = (kron(*map(csr_array, pair), "csr") for pair in _passes(down, across))
     return [kron(eye_array(channels), matrix, "csr") for matrix in each]
+
+
+def _passes(down: np.ndarray, across: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Both axes at once, or one after the other."""
+    if _terms(down) <= _MOST_TERMS:
+        return [(down, across)]
+    return [(down, np.eye(across.shape[1])), (np.eye(len(down)), across)]
 
 
 def _terms(matrix: np.ndarray) -> int:

@@ -84,7 +84,8 @@ def read_checkpoint(path: Path, programs: Programs, warn: Warn) -> State:
     agent = read_tree(path / "agent", like)
     if (path / "replay").is_dir():
         memory = read_tree(path / "replay", programs.agent.strip(programs.memory_shape))
-        memory = programs.rebuild(agent["learner"].weights, memory)
+        if jax.tree.structure(memory) != jax.tree.structure(programs.memory_shape):
+            memory = programs.rebuild(agent["learner"].weights, memory)
     else:
         warn("The checkpoint has no replay, so it fills again first: this resume is not exact.")
         memory = _new_memory(programs)
