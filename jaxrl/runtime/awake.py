@@ -19,8 +19,9 @@ from jaxrl.cores import usable_cores
 
 # One core is never waited for, and most of a large machine's would spin for nothing.
 _CORES = range(2, 9)
-_WORTH_SPINNING = 0.025
-_PROBE_SECONDS, _SPIN_SECONDS, _REST_SECONDS = 0.4, 15.0, 120.0
+# Spinning has a cost of its own, of about this share of the time.
+_WORTH_SPINNING = 0.06
+_PROBE_SECONDS, _SPIN_SECONDS, _REST_SECONDS = 0.4, 10.0, 120.0
 
 
 @contextlib.contextmanager
@@ -38,7 +39,7 @@ def keeping_awake() -> Iterator[None]:
     def watch() -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # spinners inherit this
         with contextlib.suppress(OSError):  # not allowed here
-            _regulate(stolen, lambda: _spinning(cores))
+            _regulate(stolen, lambda: spinning(cores))
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
@@ -66,20 +67,20 @@ def stolen_since(cores: list[int]) -> Callable[[], float]:
 
 def _regulate(
     stolen: Callable[[float], float | None],
-    spinning: Callable[[], contextlib.AbstractContextManager],
+    spin: Callable[[], contextlib.AbstractContextManager],
 ) -> None:
     """`stolen(seconds)` waits and gives the share stolen meanwhile, or None when it is all over."""
     while (asleep := stolen(_PROBE_SECONDS)) is not None:
         if asleep > _WORTH_SPINNING:
-            with spinning():
+            with spin():
                 awake = stolen(_SPIN_SECONDS)
             # A host that takes as much from a busy core is throttling it, and charges for spinning.
-            if awake is None or (awake > max(asleep, 4 * _WORTH_SPINNING)):
+            if awake is not None and awake > max(asleep, 2 * _WORTH_SPINNING):
                 stolen(_REST_SECONDS)
 
 
 @contextlib.contextmanager
-def _spinning(cores: list[int]) -> Iterator[None]:
+def spinning(cores: list[int]) -> Iterator[None]:
     """Each spinner is a C thread that waits for a spin lock, so none ever holds Python's lock."""
     libc, lowest = ctypes.CDLL(None), ctypes.byref(ctypes.c_int(0))
     with contextlib.ExitStack() as undo:

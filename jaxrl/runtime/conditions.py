@@ -13,7 +13,7 @@ from jaxrl.runtime.awake import keeping_awake
 @contextlib.contextmanager
 def tuned(keep_awake: bool = True) -> Iterator[None]:
     """XLA's threads have a core each, and on a CPU keep their scratch and their cores."""
-    awake = keep_awake and jax.default_backend() == "cpu"
+    awake = jax.default_backend() == "cpu" and keep_awake  # which also starts XLA's threads
     # An accelerator leaves XLA's CPU threads idle, so seating them does no harm.
     with (
         seated("tf_XLAEigen"),

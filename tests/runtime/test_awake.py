@@ -30,9 +30,9 @@ def spinners():
 @pytest.mark.parametrize(
     ("shares", "expected"),
     [
-        ([0, 0.02, None], ["probe"] * 3),
+        ([0, 0.05, None], ["probe"] * 3),
         ([0.2, 0.01, 0, None], ["probe", "spin", "probe", "probe"]),
-        ([0.03, 0.05, None], ["probe", "spin", "probe"]),
+        ([0.07, 0.1, None], ["probe", "spin", "probe"]),
         ([0.2, 0.4, 0.2, None], ["probe", "spin", "rest", "probe"]),
     ],
 )
