@@ -84,7 +84,7 @@ def read_checkpoint(path: Path, programs: Programs, warn: Warn) -> State:
     agent = read_tree(path / "agent", like)
     if (path / "replay").is_dir():
         memory = read_tree(path / "replay", programs.agent.strip(programs.memory_shape))
-        if jax.tree.structure(memory) != jax.tree.structure(programs.memory_shape):
+        if len(jax.tree.leaves(memory)) < len(jax.tree.leaves(programs.memory_shape)):
             memory = programs.rebuild(agent["learner"].weights, memory)
     else:
         warn("The checkpoint has no replay, so it fills again first: this resume is not exact.")
