@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxrl.losses import rescale
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.context import Context
+from jaxrl.networks.fusion import fence
 from jaxrl.networks.layers import Linear, Mode
 
 # At first the units keep their contents for 1 to e^3.5 = 33 steps (Tallec and Ollivier 2018).
@@ -46,14 +47,28 @@ class Lstm(nn.Module):
         return (jnp.concatenate([x, outputs], axis=1) if config.lstm_skip else outputs), core
 
 
+@jax.custom_vjp
+def _recur(output: jax.Array, kernel: jax.Array, transposed: jax.Array) -> jax.Array:
+    """h U, with a gradient in h alone."""
+    return output @ kernel
+
+
+_recur.defvjp(
+    lambda output, kernel, transposed: (output @ kernel, transposed),
+    lambda transposed, back: (back @ transposed, None, None),
+)
+
+
 def _scan(
     kernel: jax.Array, drive: jax.Array, keep: jax.Array, core: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """[T, B, width] outputs and the last state, from x W + b [T, B, 4 width] and keep [T, B, 1]."""
+    # Otherwise every step of the gradient would transpose the kernel anew.
+    transposed = fence(kernel.T.ravel()).reshape(kernel.T.shape)
 
     def step(state: Any, now: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
         cell, output = (part * now[1] for part in state)
-        i, f, g, o = jnp.split(now[0] + output @ kernel, 4, axis=1)
+        i, f, g, o = jnp.split(now[0] + _recur(output, kernel, transposed), 4, axis=1)
         cell = nn.sigmoid(f) * cell + nn.sigmoid(i) * jnp.tanh(g)
         output = nn.sigmoid(o) * jnp.tanh(cell)
         return (cell, output), output
