@@ -11,7 +11,7 @@ from jaxrl.networks.config import Convolution
 # Fewer pictures than this do not fill a vector register when the batch is the last axis.
 _LEAST_BATCH = 8
 # Beyond this many pixels the products' scratch is hundreds of megabytes, and far out of cache.
-_MOST_PIXELS, _SLICE = 2**24, 64
+_MOST_PIXELS, _SLICE = 2**24, 32
 
 
 def prefers_product(batch: int) -> bool:
@@ -34,14 +34,14 @@ class Conv(nn.Module):
     product: bool
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, spread: bool = True) -> jax.Array:
         channels, side, stride = self.layer
         shape = (side, side, x.shape[0 if self.product else -1], channels)
         kernel = self.param("kernel", self.initializer, shape)
         bias = self.param("bias", nn.initializers.zeros, (channels,))
         x, kernel, bias = (array.astype(self.dtype) for array in (x, kernel, bias))
         if self.product:
-            return winograd.convolve(x, kernel, stride) + bias[:, None, None, None]
+            return winograd.convolve(x, kernel, stride, spread=spread) + bias[:, None, None, None]
         axes = ("NHWC", "HWIO", "NHWC")
         y = jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "VALID", None, None, axes)
         return y + bias

@@ -1,5 +1,7 @@
 """Steering what XLA fuses on a CPU, and how it shares the work. Nothing here changes a value."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
@@ -18,17 +20,29 @@ def fence(x: jax.Array) -> jax.Array:
 
     XLA fuses through `optimization_barrier` here, but not through a branch, even one never taken.
     """
-    return jax.lax.cond(jax.lax.optimization_barrier(False), jnp.negative, lambda x: x, x)
+    # That branch needs no scratch, which fences would share, and so could not run side by side.
+    return jax.lax.cond(jax.lax.optimization_barrier(False), jnp.zeros_like, lambda x: x, x)
 
 
-def spread_product(left: jax.Array, right: jax.Array) -> jax.Array:
-    """[P, M, K] @ [P, K, N], fenced, and shared among the cores.
+def hold(tree: Any, arrays: list[jax.Array]) -> Any:
+    """`tree`, with the memory of `arrays` put to no other use until all of it is ready."""
+
+    def read(tree: Any, arrays: list[jax.Array]) -> Any:
+        total = sum(array.ravel()[0].astype(jnp.float32) for array in arrays)
+        return jax.tree.map(lambda x: x + jnp.astype(total, x.dtype), tree)
+
+    never = jax.lax.optimization_barrier(False)
+    return jax.lax.cond(never, read, lambda tree, _: tree, tree, arrays)
+
+
+def stacked_product(left: jax.Array, right: jax.Array, spread: bool) -> jax.Array:
+    """[P, M, K] @ [P, K, N], fenced, and with `spread` shared among the cores.
 
     Before JAX 0.11, XLA gives a stack of small products to one core, unless they are fused with
     whatever follows. It fuses a product only with a reduction, so here is one that does nothing.
     """
     (count, rows, depth), columns = left.shape, right.shape[2]
-    if not _SERIAL_STACKS or count == 1 or left.size < _LEAST_REDUCED:
+    if not (spread and _SERIAL_STACKS) or count == 1 or left.size < _LEAST_REDUCED:
         return fence(left @ right)
     if rows * columns <= _TASK:
         # Not a constant, which products of one shape would share, written out at full size.
@@ -45,10 +59,11 @@ def fence_rows(x: jax.Array) -> jax.Array:
     return fence(x.reshape(-1, x.shape[-1])).reshape(x.shape)
 
 
-def store_batch_last(stacks: jax.Array) -> jax.Array:
+def store_batch_last(stacks: jax.Array, gathered: bool) -> jax.Array:
     """The same [B, stack, *frame], with the batch last in memory while it is still bytes."""
     # Unfenced, the replay's gather is fused into the transpose, and both get ten times slower.
-    frames = fence(stacks.reshape(-1, *stacks.shape[2:]))
+    # A gather is fastest in the frames' own shape, though that costs one more copy.
+    frames = fence(stacks.reshape((-1, *stacks.shape[2:]) if gathered else (len(stacks), -1)))
     return fence(frames.reshape(len(stacks), -1).T).T.reshape(stacks.shape)
 
 
@@ -59,6 +74,6 @@ def fenced_relu(x: jax.Array) -> jax.Array:
 
 
 fenced_relu.defvjp(
-    lambda x: (checkpoint_name(fenced_relu(x), ACTIVATIONS),) * 2,
+    lambda x: (checkpoint_name(fence_rows(jnp.maximum(x, 0)), ACTIVATIONS),) * 2,
     lambda y, back: (fence_rows(jnp.where(y > 0, back, 0)),),
 )

@@ -1,6 +1,7 @@
 """From a stack of frames to features."""
 
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -9,9 +10,10 @@ import jax.numpy as jnp
 from jaxrl.errors import JaxrlError
 from jaxrl.losses import init_moments, update_moments
 from jaxrl.networks import reuse
+from jaxrl.networks.abreast import map_slices
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.convolution import Conv, prefers_product, slice_size
-from jaxrl.networks.fusion import ACTIVATIONS, fence_rows, fenced_relu, store_batch_last
+from jaxrl.networks.fusion import fence_rows, fenced_relu, store_batch_last
 from jaxrl.networks.layers import Linear, Mode, hidden_layer, kernel_init
 from jaxrl.registry import Registry
 from jaxrl.shards import Shards
@@ -19,6 +21,7 @@ from jaxrl.shards import Shards
 TORSOS = Registry[Callable[..., nn.Module] | None]("--torso", {"standard": None})
 
 _BACKGROUND_STEP = 1e-3
+_SLICED = ("conv", "batch_norm")
 
 
 class Torso(nn.Module):
@@ -76,30 +79,33 @@ class Torso(nn.Module):
     def _convolve_in_slices(
         self, stacks: jax.Array, background: jax.Array | None, mode: Mode
     ) -> jax.Array:
-        """A CPU takes a huge batch a slice at a time. Its gradient cuts the patches again."""
-
-        def part(torso: Torso, _: None, stacks: jax.Array) -> tuple[None, jax.Array]:
-            if prefers_product(len(stacks)):
-                stacks = store_batch_last(stacks)
-            return None, torso._convolve(torso._scale(stacks, background), mode)
-
+        """A CPU takes a huge batch a few slices at a time. Its gradient cuts the patches again."""
         size = slice_size(stacks.shape)
-        if not size or (self.config.norm == "batch" and mode is Mode.LEARN):
-            return part(self, None, stacks)[1]
-        padded = jnp.pad(stacks, [(0, -len(stacks) % size)] + [(0, 0)] * (stacks.ndim - 1))
-        policy = jax.checkpoint_policies.save_only_these_names(ACTIVATIONS)
-        scan = nn.scan(
-            nn.remat(part, prevent_cse=False, policy=policy),
-            variable_broadcast=True,
-            check_constancy_invariants=False,
-        )
-        _, features = scan(self, None, padded.reshape(-1, size, *stacks.shape[1:]))
-        return features.reshape(len(padded), -1)[: len(stacks)]
+        if not size or self.is_initializing() or (self.config.norm, mode) == ("batch", Mode.LEARN):
+            return self._convolve(stacks, background, mode, whole=True)
+        unbound = self.clone(parent=None)
 
-    def _convolve(self, x: jax.Array, mode: Mode) -> jax.Array:
-        config, (batch, _, height, width) = self.config, x.shape[:4]
-        x, layers = jnp.moveaxis(x, 1, 3).reshape(batch, height, width, -1), config.convolutions()
+        def part(params: Any, fixed: Any, stacks: jax.Array) -> Any:
+            variables, background = fixed
+            inputs = stacks, background, mode
+            return unbound.apply(variables | {"params": params}, *inputs, method=Torso._convolve)
+
+        # Any other layer would be given a gradient of zeros for every slice.
+        params = {k: v for k, v in self.variables["params"].items() if k.startswith(_SLICED)}
+        stats = {"batch_stats": self.variables.get("batch_stats", {})}
+        return map_slices(part, params, (stats, background), stacks, size)
+
+    @nn.compact
+    def _convolve(
+        self, stacks: jax.Array, background: jax.Array | None, mode: Mode, whole: bool = False
+    ) -> jax.Array:
+        """A `whole` batch comes straight from the replay, and has every core to itself."""
+        config, (batch, _, height, width) = self.config, stacks.shape[:4]
         if product := prefers_product(batch):
+            stacks = store_batch_last(stacks, gathered=whole)
+        x = self._scale(stacks, background)
+        x, layers = jnp.moveaxis(x, 1, 3).reshape(batch, height, width, -1), config.convolutions()
+        if product:
             x = x.swapaxes(0, 3)
         for i, layer in enumerate(layers):
             if layer.kernel > min(x.shape[1:3]):
@@ -107,8 +113,8 @@ class Torso(nn.Module):
                     f"frames of {height}x{width} are too small for --convs "
                     f"{','.join(config.convs)}: raise --frame-size or use smaller kernels"
                 )
-            x = Conv(layer, kernel_init(config), config.precision, product, name=f"conv{i}")(x)
-            x = self._activate(x, i, mode, batch_last=product)
+            conv = Conv(layer, kernel_init(config), config.precision, product, name=f"conv{i}")
+            x = self._activate(conv(x, spread=whole), i, mode, batch_last=product)
         return (x.swapaxes(0, 3) if product else x).reshape(batch, -1)
 
     def _activate(

@@ -14,14 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.networks import sparse
-from jaxrl.networks.fusion import fence, spread_product
+from jaxrl.networks.fusion import fence, stacked_product
 from jaxrl.networks.tiling import Tiling, cheapest, matrices
 
 
-def convolve(x: jax.Array, kernel: jax.Array, stride: int, tile: int | None = None) -> jax.Array:
+def convolve(
+    x: jax.Array, kernel: jax.Array, stride: int, tile: int | None = None, spread: bool = True
+) -> jax.Array:
     """[C, H, W, B] and [side, side, C, channels] to [channels, H', W', B].
 
-    `tile` is m, by default the cheapest. For speed, fence x and the gradient of the result.
+    `tile` is m, by default the cheapest. `spread` shares the products among the cores. For speed,
+    fence x and the gradient of the result.
     """
     (side, _, _, channels), batch = kernel.shape, x.shape[-1]
     tiling = Tiling(x.shape[:3], channels, side, stride, tile or 1)
@@ -30,31 +33,35 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int, tile: int | None = No
     taps, cell = tiling.taps, tiling.cell
     kernel = jnp.pad(kernel, [(0, taps * cell - side)] * 2 + [(0, 0)] * 2)
     kernel = kernel.reshape(taps, cell, taps, -1).swapaxes(1, 2).reshape(taps**2, -1, channels)
-    y = _convolve(tiling, x.reshape(-1, batch), kernel)
+    y = _convolve(tiling, spread, x.reshape(-1, batch), kernel)
     return y.reshape(channels, *map(tiling.outputs, x.shape[1:3]), batch)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _convolve(tiling: Tiling, x: jax.Array, kernel: jax.Array) -> jax.Array:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _convolve(tiling: Tiling, spread: bool, x: jax.Array, kernel: jax.Array) -> jax.Array:
     """Rows [C · H · W, B] and [taps², cell² · C, channels] to rows [channels · H' · W', B]."""
-    return _forward(tiling, x, kernel)[0]
+    return _forward(tiling, spread, x, kernel)[0]
 
 
-def _forward(tiling: Tiling, x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple]:
+def _forward(
+    tiling: Tiling, spread: bool, x: jax.Array, kernel: jax.Array
+) -> tuple[jax.Array, tuple]:
     to_patches, to_kernels, to_outputs = matrices(tiling)
     patches = sparse.write_out(sparse.multiply(to_patches, x))
     patches = patches.reshape(len(to_kernels), kernel.shape[1], -1)
-    products = spread_product(_mix(to_kernels, kernel.swapaxes(1, 2)), patches)
+    products = stacked_product(_mix(to_kernels, kernel.swapaxes(1, 2)), patches, spread)
     return sparse.multiply(to_outputs, products.reshape(-1, x.shape[1])), (patches, kernel)
 
 
-def _backward(tiling: Tiling, saved: tuple, back: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _backward(
+    tiling: Tiling, spread: bool, saved: tuple, back: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """Autodiff's own products get layouts for which XLA has no fast kernel."""
     (to_patches, to_kernels, to_outputs), (patches, kernel) = matrices(tiling), saved
     products = sparse.write_out(sparse.multiply(sparse.transposed(to_outputs), back))
     products = products.reshape(len(patches), tiling.channels, -1)
-    to_kernel = spread_product(patches, products.swapaxes(1, 2))
-    to_x = spread_product(_mix(to_kernels, kernel), products).reshape(-1, back.shape[1])
+    to_kernel = stacked_product(patches, products.swapaxes(1, 2), spread)
+    to_x = stacked_product(_mix(to_kernels, kernel), products, spread).reshape(-1, back.shape[1])
     return sparse.multiply(sparse.transposed(to_patches), to_x), _mix(to_kernels.T, to_kernel)
 
 

@@ -45,7 +45,7 @@ def test_other_backends_keep_their_own_convolution(monkeypatch):
     for backend in ("cpu", "gpu", "tpu"):
         monkeypatch.setattr(jax, "default_backend", lambda name=backend: name)
         assert prefers_product(64) == (backend == "cpu")
-        assert slice_size((5120, 4, 84, 84)) == (64 if backend == "cpu" else None)
+        assert slice_size((5120, 4, 84, 84)) == (32 if backend == "cpu" else None)
 
 
 @pytest.mark.parametrize(
@@ -121,4 +121,4 @@ def test_the_gradient_of_a_sliced_batch_repeats_no_product(monkeypatch):
     # Three layers forward, three kernels' gradients, and two layers' inputs.
     assert products() == (False, 8)
     monkeypatch.setattr(convolution, "_MOST_PIXELS", 0)
-    assert products() == (True, 8)
+    assert products() == (True, 2 * 8)  # two slices at a time

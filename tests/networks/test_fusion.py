@@ -20,7 +20,7 @@ def test_a_spread_product_is_the_product(shape, serial, monkeypatch):
     count, rows, depth, columns = shape
     rng = np.random.default_rng(0)
     left, right = rng.normal(size=(count, rows, depth)), rng.normal(size=(count, depth, columns))
-    found = jax.jit(lambda a, b: fusion.spread_product(a, b))(left, right)  # traced afresh
+    found = jax.jit(lambda a, b: fusion.stacked_product(a, b, True))(left, right)  # a new trace
     assert_allclose(found, left @ right, atol=1e-4)
 
 
