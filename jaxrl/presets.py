@@ -33,7 +33,9 @@ _FAST = {
 
 _PONG = _FAST | {
     "steps": 400_000,
-    "crop": (34, 16, 0, 0),
+    # Whole blocks of 5x4 pixels, which resize fastest, and the convolutions cover every one.
+    "crop": (35, 15, 0, 0),
+    "frame_size": (32, 40),
     "actions": "NOOP,RIGHT,LEFT",
     "point_ends_return": True,
     "convs": "16@8/4,32@3/2",
