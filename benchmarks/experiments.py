@@ -30,7 +30,7 @@ EXPERIMENTS = {
     "pong-variants": Experiment(
         {
             **{name: f"--scale {scale} {_TO_15}" for name, scale in _SCALES.items()},
-            "balanced": f"--replay balanced {_TO_15}",
+            "balanced": f"--replay balanced {_TO_15} --steps 1M",
         },
         goal=15,
     ),

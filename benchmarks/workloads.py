@@ -34,7 +34,7 @@ WORKLOADS = {
     "dqn": Workload(
         DQN | {"num_envs": 16, "loss": "huber", "loss_weight": 1, "clip_grad_norm": 10},
         unit=256,
-        units=4,
+        units=8,
         flop_per_step=FORWARD_FLOP + 32 / 4 * (FORWARD_FLOP + GRADIENT_FLOP),
     ),
     "a2c": Workload({}, unit=400, units=12, flop_per_step=FORWARD_FLOP + GRADIENT_FLOP),
