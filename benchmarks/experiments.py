@@ -30,7 +30,10 @@ EXPERIMENTS = {
     "pong-variants": Experiment(
         {
             **{name: f"--scale {scale} {_TO_15}" for name, scale in _SCALES.items()},
-            "balanced": f"--replay balanced {_TO_15} --steps 1M",
+            **{
+                f"balanced-seed{s}": f"--replay balanced --seed {s} --stop-at-score 15 --steps 1M"
+                for s in _SEEDS
+            },
         },
         goal=15,
     ),
