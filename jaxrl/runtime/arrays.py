@@ -1,14 +1,9 @@
 """Pytrees of arrays on disk, through Orbax, without a second copy of a huge one in memory."""
 
-import contextlib
 import functools
-import logging
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import absl.logging
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -112,45 +107,13 @@ def _paste(array: jax.Array, slab: jax.Array, start: int, axis: int, sharding: A
 
 
 def _save(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    if jax.process_index():
-        return
-    with _quiet_failure():
-        _checkpointer().save(path.absolute(), arrays)
-    # Orbax needs this marker, but fills it with a path that has no place in a shared folder.
-    (path / "commit_success.txt").write_text("")
+    if not jax.process_index():
+        from jaxrl.runtime import orbax_store  # slow to import, and not needed until now
 
-
-@contextlib.contextmanager
-def _quiet_failure() -> Iterator[None]:
-    """After one write fails, Orbax's and TensorStore's threads print a traceback for each other.
-
-    They do so at any later time, so these filters stay in place unless the block succeeds.
-    """
-    report, logger = sys.unraisablehook, absl.logging.get_absl_logger()
-
-    def report_others(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
-            report(unraisable)
-
-    def from_elsewhere(record: logging.LogRecord) -> bool:
-        return "orbax" not in Path(record.pathname).parts
-
-    sys.unraisablehook = report_others
-    logger.addFilter(from_elsewhere)
-    yield
-    logger.removeFilter(from_elsewhere)
-    sys.unraisablehook = report
+        orbax_store.save(path, arrays)
 
 
 def _restore(path: Path) -> dict[str, np.ndarray]:
-    return {k: np.asarray(v) for k, v in _checkpointer().restore(path.absolute()).items()}
+    from jaxrl.runtime import orbax_store
 
-
-def _checkpointer() -> Any:
-    import orbax.checkpoint  # slow to import, and not needed until the first save
-
-    # Each host reads or writes by itself, and waits for no other.
-    rank, ocp = jax.process_index(), orbax.checkpoint
-    alone = ocp.options.MultiprocessingOptions(primary_host=rank, active_processes={rank})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    return orbax_store.restore(path)
