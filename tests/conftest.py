@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -8,6 +9,9 @@ import pytest
 # Before the helpers start JAX. Commands inherit it, and so share compiled programs with the tests.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 jax.config.update("jax_num_cpu_devices", int(os.environ["JAX_NUM_CPU_DEVICES"]))
+# Tiny programs compile fastest in one piece. XLA aborts on a flag that a later version has dropped.
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 
 from jaxrl.envs.atari import envpool_installed  # noqa: E402
 from jaxrl.train import train  # noqa: E402
@@ -28,6 +32,12 @@ def pytest_configure(config):
         for name, value in settings.items():
             os.environ[name.upper()] = str(value)
             jax.config.update(name, value)
+
+
+def pytest_collection_finish():
+    # The collector would otherwise search every imported module again and again.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
