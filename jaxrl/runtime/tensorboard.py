@@ -1,15 +1,23 @@
 """The logs again, as TensorBoard events."""
 
 import struct
+import sys
 import time
-
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import masked_crc32c
 
 from jaxrl.runtime.files import AppendOnly
 from jaxrl.runtime.folder import RunFolder
 from jaxrl.runtime.logs import Row, read_log
+
+# Where PyTorch is installed, tensorboardX would spend seconds importing it just to name a type.
+if _hidden := "torch" not in sys.modules:
+    sys.modules["torch"] = None  # type: ignore[assignment]
+try:
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
+    from tensorboardX.proto.summary_pb2 import Summary
+    from tensorboardX.record_writer import masked_crc32c
+finally:
+    if _hidden:
+        del sys.modules["torch"]
 
 _AXES = ("step", "frames", "seconds")
 

@@ -33,6 +33,7 @@ from tests.helpers import (
     games_of,
     lines_of,
     mostly_slow,
+    python,
     timeless,
     weights_of,
 )
@@ -168,6 +169,13 @@ def test_tensorboard_curves_are_unbroken_across_a_resume(run):
     logged = [event.value for event in events.Scalars("train/loss")]
     assert logged == pytest.approx([row["loss"] for row in rows])
     assert [event.step for event in events.Scalars("evaluation/score")] == [300, 600]
+
+
+def test_an_installed_pytorch_is_not_loaded_and_can_still_be_imported(tmp_path):
+    (tmp_path / "torch.py").write_text("print('loaded'); Tensor = list")
+    code = "import jaxrl.runtime.tensorboard; print('ready'); import torch"
+    result = python("-c", f"import sys; sys.path.insert(0, sys.argv[1]); {code}", tmp_path)
+    assert result.stdout.split() == ["ready", "loaded"], result.stderr
 
 
 def test_what_the_user_sees_without_a_terminal(tmp_path, capsys):
