@@ -11,7 +11,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 test-all: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n auto --dist worksteal -m "" $(ARGS)
+	XLA_FLAGS= $(BIN)/python -m pytest -n auto --dist worksteal -m "" $(ARGS)
 
 test-wheel:
 	.ci/wheel $(PYTHON)

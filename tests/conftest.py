@@ -9,9 +9,11 @@ import pytest
 # Before the helpers start JAX. Commands inherit it, and so share compiled programs with the tests.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 jax.config.update("jax_num_cpu_devices", int(os.environ["JAX_NUM_CPU_DEVICES"]))
-# Tiny programs compile fastest in one piece. XLA aborts on a flag that a later version has dropped.
+# These halve a tiny program's compilation. XLA aborts on a flag that a later version has dropped.
 if jax.__version_info__ < (0, 11):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1 --xla_cpu_use_fusion_emitters=false"
+    )
 
 from jaxrl.envs.atari import envpool_installed  # noqa: E402
 from jaxrl.train import train  # noqa: E402

@@ -138,6 +138,12 @@ def mostly_slow(cases, quick):
     ]
 
 
+# For tests too long to run on both emulators every time.
+one_emulator = pytest.mark.parametrize(
+    "emulator", mostly_slow(["envpool", "ale"], quick=["envpool"]), indirect=True
+)
+
+
 def blocks(language, *pages):
     """The fenced code of one language on these pages."""
     text = "\n".join(page.read_text(encoding="utf-8") for page in pages)

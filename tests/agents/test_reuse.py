@@ -85,7 +85,8 @@ def test_activations_that_would_be_stale_or_of_another_form_are_not_kept(setting
 @pytest.mark.parametrize(("network", "devices"), mostly_slow(RESUMES, RESUMES[:1]))
 def test_a_resume_within_a_rollout_is_exact_with_no_activation_saved(network, devices, tmp_path):
     settings = {"game": "Breakout", "max_game_steps": 7, "log_every": 48, "devices": devices}
-    settings |= NETWORKS[network]
+    settings |= {"convs": "4@8/4,4@3/1", "dense": 16} | NETWORKS[network]
+    assert Programs(configure("a2c", None, settings)).memory_shape.kept
     whole = train("a2c", out=tmp_path / "whole", steps=240, **settings).folder
     parts = train("a2c", out=tmp_path / "parts", steps=160 - 16, **settings).folder
     assert not [

@@ -28,6 +28,7 @@ from tests.helpers import (
     lines_of,
     mostly_slow,
     newest,
+    one_emulator,
     python,
     saved_step,
     start,
@@ -37,6 +38,7 @@ from tests.helpers import (
 )
 
 
+@one_emulator
 def test_on_atari_a_resumed_run_is_the_uninterrupted_one(emulator, tmp_path):
     settings = TINY | {"game": "Breakout", "emulator": emulator, "max_game_steps": 170}
     whole = train(out=tmp_path / "whole", **settings | {"steps": 2400}).folder
@@ -72,7 +74,7 @@ def test_a_run_killed_again_and_again_ends_as_the_uninterrupted_one(agent, tmp_p
     assert len(list(out.glob("checkpoints/*"))) == len(list(out.glob("weights/*"))) == 2
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", mostly_slow([signal.SIGINT, signal.SIGTERM], [signal.SIGINT]))
 def test_a_signal_saves_and_exits(number, tmp_path):
     settings, out = TINY | {"game": "Catch", "save_every": 0}, tmp_path / "stopped"
     with start(*flags(out=out, **settings | {"steps": "1M"})) as process:

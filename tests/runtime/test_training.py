@@ -83,7 +83,7 @@ def test_the_folder_holds_what_the_manual_says(pong_run):
     assert weights_of(pong_run)["params.action_output.bias"].shape == (3, 1)
 
 
-DISTINCT = ["dqn-spectral", "pong-balanced", "r2d2", "gravitar", "kungfu", "ppo", "a3c"]
+DISTINCT = ["dqn-spectral", "pong-balanced", "r2d2", "ppo", "a3c"]
 
 
 @pytest.mark.parametrize("preset", mostly_slow(PRESETS, quick=DISTINCT))
