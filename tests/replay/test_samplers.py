@@ -211,6 +211,7 @@ def test_a_million_frames_are_stored_once(kind):
     assert 7.056e9 < size < 7.13e9
 
 
+@pytest.mark.slow
 def test_frames_beyond_32_bit_offsets_read_back_intact():
     psutil = pytest.importorskip("psutil")
     if psutil.virtual_memory().available < 10e9:

@@ -50,7 +50,7 @@ def test_on_atari_a_resumed_run_is_the_uninterrupted_one(emulator, tmp_path):
     assert seconds == sorted(seconds)
 
 
-@pytest.mark.parametrize("agent", mostly_slow(AGENTS, quick=["dqn", "r2d2", "ppo-lstm"]))
+@pytest.mark.parametrize("agent", mostly_slow(AGENTS, quick=["dqn", "r2d2"]))
 def test_a_run_killed_again_and_again_ends_as_the_uninterrupted_one(agent, tmp_path):
     settings = TINY | AGENTS[agent] | {"game": "Catch", "steps": 2400, "save_every": 332}
     whole, out = train(out=tmp_path / "whole", **settings).folder, tmp_path / "killed"
