@@ -3,7 +3,7 @@
     pip install ".[envpool,benchmarks]"
     python -m benchmarks.throughput
 
-It takes about 20 minutes on two cores, which must be otherwise idle. docs/speed.md has the method.
+It takes 20 to 35 minutes on two cores, which must be otherwise idle. docs/speed.md has the method.
 """
 
 import importlib.util
