@@ -11,6 +11,8 @@ class Experiment(NamedTuple):
     evaluate: int = 0
     """Games to evaluate the last weights on."""
     minutes: float | None = None
+    games: int | None = None
+    """Training games after which a run stops."""
     draw: bool = True
     separate_axes: bool = False
 
@@ -21,6 +23,12 @@ _SCALES = {"squash": "rescale", "popart": "popart", "spectral": "spectral"}
 # Each scale's best in "catch-tuning".
 _CATCH_RATES = {"squash": "3e-3", "popart": "3e-4", "spectral": "3e-4"}
 _EXPONENTIAL = "pong --game ExponentialPong --loss squared --rescale-eps 0.01"
+# The general benchmark: its protocol, and the games that a recipe may be tuned on.
+_GENERAL = "--steps 500k --sticky 0.25 --eval-epsilon 0.01"
+_TUNING_GAMES = (
+    *("Assault", "Boxing", "Breakout", "DemonAttack"),
+    *("Freeway", "MsPacman", "Qbert", "RoadRunner"),
+)
 _ENDLESS = "--seed 1 --steps 1B"
 _TO_15 = "--seed 1 --stop-at-score 15"
 
@@ -57,7 +65,12 @@ EXPERIMENTS = {
         | {"squash-rate1e-2": "catch-squash --learning-rate 1e-2"},
         draw=False,
     ),
-    "pong-balanced": Experiment({"seed1": "pong-balanced --seed 1"}, minutes=10),
+    "pong-balanced": Experiment({"seed1": "pong-balanced --seed 1 --steps 1M"}, games=220),
+    "atari-baseline": Experiment(
+        {game: f"dqn-fast --game {game} {_GENERAL} --seed 0" for game in _TUNING_GAMES},
+        evaluate=10,
+        separate_axes=True,
+    ),
     "exponential-pong": Experiment(
         {
             name: f"{_EXPONENTIAL} --scale {scale} --steps 150k --seed 1"

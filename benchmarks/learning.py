@@ -8,6 +8,7 @@ benchmarks/results/EXPERIMENT/. To use more cores, start one command per core wi
 
 import contextlib
 import json
+import math
 import os
 import re
 import shlex
@@ -33,14 +34,20 @@ _WINDOW, _CURVE_POINTS = 20, 60
 _NOT_IN_TABLES = ("command", "curve", "memory_gb", "machine")
 
 
-def train(arguments: str, folder: Path, minutes: float | None) -> dict[str, Any]:
-    """Run the command, and stop it with SIGTERM if it has a time limit. Returns what it used."""
+def train(arguments: str, folder: Path, experiment: Experiment) -> dict[str, Any]:
+    """Run the command, and stop it with SIGTERM at any limit of its own. Returns what it used."""
     command = [sys.executable, "-m", "jaxrl.train", *shlex.split(arguments), "--out", folder]
     started, before, memory = time.monotonic(), os.times(), []
     uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}  # the minutes include that
+
+    def over() -> bool:
+        if experiment.games and len(read_log(folder / "games.csv")) >= experiment.games:
+            return True
+        return time.monotonic() - started > 60 * (experiment.minutes or math.inf)
+
     with psutil.Popen([*command, "--quiet"], env=uncached) as process:
         while process.poll() is None:
-            if minutes is not None and time.monotonic() - started > 60 * minutes:
+            if over():
                 process.terminate()
                 break
             with contextlib.suppress(psutil.Error):
@@ -60,7 +67,7 @@ def train(arguments: str, folder: Path, minutes: float | None) -> dict[str, Any]
 
 def summarize(folder: Path, experiment: Experiment) -> dict[str, Any]:
     """Figures from games.csv. A score is the mean of the last 20 training games."""
-    games = read_log(folder / "games.csv")
+    games = read_log(folder / "games.csv")[: experiment.games]
     last = max(games[-1], read_log(folder / "metrics.jsonl")[-1], key=lambda row: row["step"])
     means = trailing_mean([game["score"] for game in games], _WINDOW)
     full = range(min(_WINDOW, len(games)) - 1, len(games))
@@ -139,7 +146,7 @@ def main() -> None:
     for run, arguments in experiment.runs.items():
         if not options.report and re.search(options.only, run):
             folder = options.runs / name / run
-            used = train(arguments, folder, experiment.minutes)
+            used = train(arguments, folder, experiment)
             summary = {"command": f"python -m jaxrl.train {arguments}"}
             summary |= summarize(folder, experiment) | used
             write_result(options.results / name / f"{run}.json", summary)
