@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test test-all test-wheel lint docs
+.PHONY: train test test-slow test-all test-wheel lint docs
 
 train: $(VENV)/.installed
 	$(BIN)/python -m jaxrl.train $(ARGS)
@@ -10,8 +10,10 @@ train: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
-test-all: $(VENV)/.installed-dev
-	XLA_FLAGS= $(BIN)/python -m pytest -n auto --dist worksteal -m "" $(ARGS)
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow $(ARGS)
+
+test-all: test test-slow
 
 test-wheel:
 	.ci/wheel $(PYTHON)

@@ -19,9 +19,9 @@ class Experiment(NamedTuple):
 
 _SEEDS = (1, 2, 3)
 _GAMES = ("KungFuMaster", "CrazyClimber", "Breakout")
-_SCALES = {"squash": "rescale", "popart": "popart", "spectral": "spectral"}
+_SCALES = ("rescale", "popart", "spectral")
 # Each scale's best in "catch-tuning".
-_CATCH_RATES = {"squash": "3e-3", "popart": "3e-4", "spectral": "3e-4"}
+_CATCH_RATES = {"rescale": "3e-3", "popart": "3e-4", "spectral": "3e-4"}
 _EXPONENTIAL = "pong --game ExponentialPong --loss squared --rescale-eps 0.01"
 # The general benchmark: its protocol, and the games that a recipe may be tuned on.
 _GENERAL = "--steps 500k --sticky 0.25 --eval-epsilon 0.01"
@@ -37,7 +37,7 @@ EXPERIMENTS = {
     "pong-default": Experiment({"seed0": "--seed 0"}, goal=18, evaluate=30, draw=False),
     "pong-variants": Experiment(
         {
-            **{name: f"--scale {scale} {_TO_15}" for name, scale in _SCALES.items()},
+            **{scale: f"--scale {scale} {_TO_15}" for scale in _SCALES},
             **{
                 f"balanced-seed{s}": f"--replay balanced --seed {s} --stop-at-score 15 --steps 1M"
                 for s in _SEEDS
@@ -61,8 +61,8 @@ EXPERIMENTS = {
             for name in _SCALES
             for rate in ("1e-4", "3e-4", "1e-3", "3e-3")
         }
-        # Squash alone was best at the grid's edge.
-        | {"squash-rate1e-2": "catch-squash --learning-rate 1e-2"},
+        # Rescaling alone was best at the grid's edge.
+        | {"rescale-rate1e-2": "catch-rescale --learning-rate 1e-2"},
         draw=False,
     ),
     "pong-balanced": Experiment({"seed1": "pong-balanced --seed 1 --steps 1M"}, games=220),
@@ -72,10 +72,7 @@ EXPERIMENTS = {
         separate_axes=True,
     ),
     "exponential-pong": Experiment(
-        {
-            name: f"{_EXPONENTIAL} --scale {scale} --steps 150k --seed 1"
-            for name, scale in _SCALES.items()
-        }
+        {scale: f"{_EXPONENTIAL} --scale {scale} --steps 150k --seed 1" for scale in _SCALES}
     ),
     "recall": Experiment(
         {name: f"{name} --game Recall --steps 100k --seed 1" for name in ("r2d2-fast", "dqn-fast")},

@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import RESULTS, write_result
-from jaxrl.runtime.arrays import read_arrays
-from jaxrl.runtime.logs import read_log
-from jaxrl.runtime.snapshots import Snapshots
+from jaxrl.storage.arrays import read_arrays
+from jaxrl.storage.logs import read_log
+from jaxrl.storage.snapshots import Snapshots
 
 _TRAIN = [sys.executable, "-m", "jaxrl.train", "--quiet"]
 

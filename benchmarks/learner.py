@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.agent import Clock
-from jaxrl.configure import configure
-from jaxrl.runtime.programs import Programs
-from jaxrl.runtime.state import fresh_state
+from jaxrl.agents.interface import Clock
+from jaxrl.devices.programs import Programs
+from jaxrl.training.configure import configure
+from jaxrl.training.state import fresh_state
 
 _CLOCK = Clock(0, 0)
 

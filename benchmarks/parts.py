@@ -1,11 +1,10 @@
-"""What each part costs: the LSTM's scan, the samplers, value scales, workers, devices and sleep.
+"""What each part costs: the LSTM's scan, the samplers, value scales, workers and devices.
 
     python -m benchmarks.parts
 
 It takes about 10 minutes on two cores, and 4 GB of memory.
 """
 
-import contextlib
 import functools
 import statistics
 from collections.abc import Callable
@@ -14,21 +13,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 
 from benchmarks.common import apart, note, parser, publish, table, take_turns
 from benchmarks.learner import Learner
 from benchmarks.workloads import time_training
 from jaxrl.agents.scales import SCALES
-from jaxrl.configure import configure
-from jaxrl.cores import usable_cores
+from jaxrl.devices.allocator import keep_freed_memory
+from jaxrl.devices.compile_cache import keep_compiled_programs
 from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Mode
 from jaxrl.networks.network import Network
-from jaxrl.runtime.allocator import use_one_heap
-from jaxrl.runtime.awake import spinning, stolen_since
-from jaxrl.runtime.compile_cache import keep_compiled_programs
-from jaxrl.runtime.conditions import tuned
+from jaxrl.training.configure import configure
 
 Figures = dict[str, dict[str, float]]
 """Bars by the title of their panel."""
@@ -116,31 +111,9 @@ def _whole_runs(preset: str, settings: dict, name: str, values: tuple[int, int])
     return {f"{name}: steps a second": {k: round(statistics.mean(v)) for k, v in rates.items()}}
 
 
-def awake() -> Figures:
-    """`pong`'s update with idle cores asleep and spinning, and the time that the host stole."""
-    if not psutil.LINUX:
-        return {}
-    use_one_heap("auto")
-    learner, cores = Learner("pong", {"replay_size": 10_000}, played=20, stored=600), usable_cores()
-    stolen: dict[str, list[float]] = {"asleep": [], "spinning": []}
-
-    def updates(name: str) -> None:
-        with spinning(cores) if name == "spinning" else contextlib.nullcontext():
-            share = stolen_since(cores)
-            for _ in range(50):
-                learner.update()
-            stolen[name].append(100 * share())
-
-    with tuned(keep_awake=False):
-        times = take_turns({name: functools.partial(updates, name) for name in stolen}, 30)
-    shares = {name: round(statistics.mean(each), 1) for name, each in stolen.items()}
-    return {"idle cores: ms for 50 updates": times, "idle cores: % of time stolen": shares}
-
-
 def _as_in_training(part: Callable[[], Figures]) -> Figures:
-    use_one_heap("auto")
-    with tuned():
-        return part()
+    keep_freed_memory("auto")
+    return part()
 
 
 PARTS: dict[str, Callable[[], Figures]] = {
@@ -149,7 +122,6 @@ PARTS: dict[str, Callable[[], Figures]] = {
     "scales": functools.partial(_as_in_training, scales),
     "workers": functools.partial(_whole_runs, "a2c-fast", {}, "workers", (0, 2)),
     "devices": functools.partial(_whole_runs, "dqn-fast", {"warmup": 500}, "devices", (1, 2)),
-    "awake": awake,
 }
 
 

@@ -24,7 +24,8 @@ from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.ring import Row
 from jaxrl.replay.sampler import Layout
 from jaxrl.replay.uniform import Uniform
-from jaxrl.runtime.arrays import read_tree, write_tree
+from jaxrl.settings import Sections
+from jaxrl.storage.arrays import read_tree, write_tree
 
 _LANES = 16
 
@@ -67,7 +68,9 @@ def played_rows() -> list[Row]:
 
 def fill(size: int, rows: list[Row]) -> Any:
     """A replay that has wrapped, filled a step at a time as in training."""
-    sampler = Uniform(ReplayConfig(replay_size=size), _LANES, Layout(stack=4, n_step=1, horizon=1))
+    sampler = Uniform(
+        Sections((ReplayConfig(replay_size=size),)), _LANES, Layout(stack=4, n_step=1, horizon=1)
+    )
     memory, add = jax.jit(sampler.init)(rows[0]), jax.jit(sampler.add, donate_argnums=0)
     for t in range(sampler.slots + 100):
         memory = add(memory, rows[t % len(rows)])

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from jaxrl.devices.allocator import keep_freed_memory
+
 # Per picture, counting a multiplication and an addition as two.
 FORWARD_FLOP, GRADIENT_FLOP = 18.7e6, 49.5e6
 
@@ -75,8 +77,9 @@ def time_updates(update: Callable[[], Any], count: int, started: float) -> Trial
 
 
 def time_training(preset: str, settings: dict[str, Any], unit: int, units: int) -> Trial:
-    """`jaxrl.train.train` itself, timed by its own log."""
-    from jaxrl.runtime.logs import read_log
+    """`jaxrl.train.train` itself, with `malloc` as the command has it, timed by its own log."""
+    keep_freed_memory("auto")
+    from jaxrl.storage.logs import read_log
     from jaxrl.train import train
 
     settings = {"game": "Pong", "save_every": 0, "save_replay": False} | settings
@@ -109,10 +112,10 @@ def machine_rates() -> tuple[float, float]:
 def time_learner(updates: int) -> Trial:
     """R2D2's whole update: sampling, burn-in, targets, the gradient, Adam and new priorities."""
     started = time.perf_counter()
+    keep_freed_memory("auto")  # as in training
+
     from benchmarks.learner import Learner
-    from jaxrl.runtime.conditions import tuned
 
     settings = R2D2 | {"game": "Pong", "num_envs": 4, "replay_size": 4000, "actor_period": 0}
     learner = Learner("r2d2", settings, played=40, stored=1000)
-    with tuned():  # as in training
-        return time_updates(learner.update, updates, started)
+    return time_updates(learner.update, updates, started)

@@ -6,13 +6,15 @@ import io
 import re
 import sys
 import typing
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal, NoReturn
 
+from jaxrl.agents.q.config import QConfig
+from jaxrl.config.experiment import PLAY_SETTINGS, SHARED, sections
+from jaxrl.devices.compile_cache import keep_compiled_programs
 from jaxrl.errors import JaxrlError, unknown
-from jaxrl.runtime.compile_cache import keep_compiled_programs
-from jaxrl.runtime.config import PLAY_SETTINGS, SECTIONS
-from jaxrl.settings import Name, flag
+from jaxrl.replay.config import ReplayConfig
+from jaxrl.settings import Name, Section, flag
 
 _PLACEHOLDERS = {int: "N", float: "X", str: "TEXT", Name: "NAME"}
 
@@ -34,21 +36,33 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise JaxrlError(f"{message} (see --help)")
 
-    def add_settings(self, names: Collection[str], several: bool = False) -> None:
-        """A flag for each of these settings. Values stay text until the config parses them.
+    def add_settings(
+        self, kinds: Iterable[type[Section]], wanted: Callable[[str], bool], several: bool = False
+    ) -> None:
+        """A flag for each wanted setting. Values stay text until the config parses them.
 
         With `several`, a flag that takes one value takes one or more.
         """
-        for section in SECTIONS.values():
-            group = self.add_argument_group(section.__doc__.partition(".")[0])
-            group.description = section.__doc__.partition(".")[2].strip() or None
+        for section in kinds:
+            title, _, rest = str(section.__doc__).partition(".")
+            group = self.add_argument_group(title, rest.strip() or None)
             for field in dataclasses.fields(section):
-                if field.name in names:
-                    help = field.metadata["help"].replace("%", "%%")
-                    options = _options(field.type)
+                if wanted(field.name):
+                    options = _options(field.type, field.metadata["choices"])
                     if several and "action" not in options:
                         options.setdefault("nargs", "+")
+                    help = field.metadata["help"].replace("%", "%%")
                     group.add_argument(flag(field.name), help=help, **options)
+
+    def add_run_settings(
+        self, argv: Sequence[str] | None, without: Collection[str], several: bool = False
+    ) -> None:
+        """Flags for all settings. `--help` leaves out the parts' own, which need JAX imported."""
+        self.add_argument("--help-all", action="help", help="also list the flags of every part")
+        self.epilog = "Agents, heads, targets and samplers have flags of their own: see --help-all."
+        brief = {"-h", "--help"}.intersection(sys.argv[1:] if argv is None else argv)
+        kinds = (*SHARED, QConfig, ReplayConfig) if brief else sections()
+        self.add_settings(kinds, lambda name: name not in without, several)
 
     def add_play_arguments(self, games: int) -> None:
         """The arguments of a command that plays a run's agent."""
@@ -56,7 +70,16 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--games", metavar="N", help=f"games to play; {games} by default")
         self.add_argument("--seed", metavar="N", help="picks the games; 0 by default")
         self.add_argument("--weights", metavar="latest|best", help="latest by default")
-        self.add_settings(PLAY_SETTINGS)
+        self.add_settings(SHARED, lambda name: name in PLAY_SETTINGS)
+
+    def read_play_arguments(self, argv: Sequence[str] | None) -> dict[str, Any]:
+        """As `read`. A command that is asked for the CPU then leaves any accelerator unopened."""
+        arguments = self.read(argv)
+        if argv is None and arguments.get("device") == "cpu":
+            from jaxrl.devices.placement import keep_to_cpu
+
+            keep_to_cpu()
+        return arguments
 
     def read(self, argv: Sequence[str] | None) -> dict[str, Any]:
         """The arguments that were given, by name. `--a_b` is read as `--a-b`."""
@@ -92,12 +115,12 @@ def _respell(word: str) -> str:
     return name.replace("_", "-") + equals + value if word.startswith("--") else word
 
 
-def _options(kind: Any) -> dict[str, Any]:
+def _options(kind: Any, choices: Collection[str]) -> dict[str, Any]:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if kind is bool:
         return {"action": argparse.BooleanOptionalAction}
-    if origin is Literal:
-        return {"metavar": "|".join(arguments)}
+    if choices or origin is Literal:
+        return {"metavar": "|".join(choices or arguments)}
     if origin is tuple:
         return {"nargs": "*", "metavar": _PLACEHOLDERS[arguments[0]]}
     return {"metavar": f"{_PLACEHOLDERS[arguments[0]]}|none" if arguments else _PLACEHOLDERS[kind]}

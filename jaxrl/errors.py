@@ -1,11 +1,17 @@
-"""The one error that commands show as a message and not as a traceback."""
+"""What the user is told: warnings, and the one error that commands show without a traceback."""
 
 import difflib
+import sys
 from collections.abc import Iterable
 
 
 class JaxrlError(ValueError):
     """A fault that the user can mend. The message names its cause."""
+
+
+def warn(message: str) -> None:
+    """Say something that the user must not miss, even when the run is quiet."""
+    print(message, file=sys.stderr, flush=True)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> JaxrlError:

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxrl.cli import Parser, run_command
-from jaxrl.runtime.results import Evaluation
+from jaxrl.playing.result import Evaluation
 from jaxrl.settings import count
 
 if TYPE_CHECKING:
-    from jaxrl.runtime.policy import Policy
+    from jaxrl.playing.policy import Policy
 
 __all__ = ["Evaluation", "evaluate", "load_policy"]
 
@@ -37,8 +37,8 @@ def evaluate(
     """
     games, seed = count("games", games, most=10**6), count("seed", seed, least=0)
 
-    from jaxrl.runtime.evaluation import summarize
-    from jaxrl.runtime.policy import load_player
+    from jaxrl.playing.evaluation import summarize
+    from jaxrl.playing.policy import load_player
 
     player, _ = load_player(Path(folder), weights, settings)
     return summarize(player.programs.config.env.game, player.play(games, seed))
@@ -52,7 +52,7 @@ def load_policy(
     `policy.make_env()` gives a Gymnasium environment, `policy.reset()` starts a game, and
     `policy(observation)` gives an action.
     """
-    from jaxrl.runtime.policy import Policy, load_player
+    from jaxrl.playing.policy import Policy, load_player
 
     player, _ = load_player(Path(folder), weights, settings)
     return Policy(player, count("seed", seed, least=0, most=2**32 - 1))
@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser = Parser("evaluate", __doc__)
         parser.add_play_arguments(games=30)
         parser.add_argument("--json", action="store_true", help="print one JSON object")
-        arguments = parser.read(argv)
+        arguments = parser.read_play_arguments(argv)
         as_json = arguments.pop("json", False)
         result = evaluate(**arguments)
         print(json.dumps(dataclasses.asdict(result)) if as_json else result)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from jaxrl.cli import Parser, run_command
 from jaxrl.errors import JaxrlError, unknown
-from jaxrl.runtime.folder import RunFolder
-from jaxrl.runtime.plotting import plot_runs
+from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.plots import plot_runs
 
 __all__ = ["plot"]
 

@@ -1,40 +1,74 @@
-"""Parts by name, to which code outside the package can add its own."""
+"""Interchangeable parts, and the names by which a flag chooses among them."""
 
 import importlib
 import os
+import pkgutil
 import re
-from typing import Generic, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
 
 from jaxrl.errors import JaxrlError, unknown
+from jaxrl.settings import Section
 
 T = TypeVar("T")
 
 
-class Registry(dict[str, T], Generic[T]):
+class Part:
+    """An agent, a head, a target or a sampler. It owns its settings and its checks."""
+
+    sections: tuple[type[Section], ...] = ()
+    """Its own settings. Each field becomes a flag, a config file's key and a sweep's axis."""
+
+    @classmethod
+    def check(cls, config: Any) -> None:
+        """Raise `JaxrlError` if this part cannot work with the run's other settings."""
+
+    @classmethod
+    def parts(cls, config: Any) -> list[type["Part"]]:
+        """The parts that this one is made of, under these settings."""
+        return []
+
+
+class Registry(Mapping[str, T]):
     """The choices of one flag. An unknown name first imports the modules in JAXRL_PLUGINS.
 
     A run folder holds only the name, so opening one never chooses what is imported here.
     """
 
-    def __init__(self, flag: str, built_in: dict[str, T]) -> None:
-        super().__init__(built_in)
-        self._flag, self._built_in = flag, set(built_in)
+    def __init__(self, flag: str, built_in: Mapping[str, T | str]) -> None:
+        """A part given as "module:name" is imported when it is used, so `--help` needs no JAX."""
+        self.flag, self._parts, self._built_in = flag, dict(built_in), set(built_in)
 
     def add(self, name: str, part: T) -> None:
         """Name a part. A later one replaces an earlier, as when a notebook's cell is run again."""
         if not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
-            raise JaxrlError(f"a name for {self._flag} has a-z, 0-9, _ and -, unlike {name!r}")
+            raise JaxrlError(f"a name for {self.flag} has a-z, 0-9, _ and -, unlike {name!r}")
         if name in self._built_in:
-            raise JaxrlError(f"{self._flag} {name} is built in: choose another name")
-        self[name] = part
+            raise JaxrlError(f"{self.flag} {name} is built in: choose another name")
+        self._parts[name] = part
 
-    def __missing__(self, name: str) -> T:
-        for module in os.environ.get("JAXRL_PLUGINS", "").replace(",", " ").split():
-            try:
-                importlib.import_module(module)
-            except (ImportError, TypeError) as error:
-                raise JaxrlError(f"cannot import {module} of JAXRL_PLUGINS: {error}") from error
-        if name in self:
-            return self[name]
-        advice = "If it is your own, name its module in JAXRL_PLUGINS."
-        raise JaxrlError(f"{unknown(self._flag, name, self)} {advice}")
+    def __getitem__(self, name: str) -> T:
+        if name not in self:
+            _import_plugins()
+        if name not in self:
+            advice = "If it is your own, name its module in JAXRL_PLUGINS."
+            raise JaxrlError(f"{unknown(self.flag, name, self)} {advice}")
+        part = self._parts[name]
+        return pkgutil.resolve_name(part) if isinstance(part, str) else part
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._parts
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+
+def _import_plugins() -> None:
+    for module in os.environ.get("JAXRL_PLUGINS", "").replace(",", " ").split():
+        try:
+            importlib.import_module(module)
+        except (ImportError, TypeError) as error:
+            raise JaxrlError(f"cannot import {module} of JAXRL_PLUGINS: {error}") from error

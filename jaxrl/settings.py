@@ -6,6 +6,7 @@ import numbers
 import os
 import types
 import typing
+from collections.abc import Collection
 from decimal import Decimal, DecimalException
 from typing import Any, Literal, NewType, TypeVar
 
@@ -28,14 +29,16 @@ def setting(
     above: float | None = None,
     most: float | None = None,
     below: float | None = None,
+    choices: Collection[str] = (),
 ) -> T:
-    """Declare a field of a `Section`, with its help line and its limits.
+    """Declare a field of a `Section`, with its help line and its limits or a `Name`'s registry.
 
     A released default never changes: a saved run that predates a setting is read with it.
     """
     limits = {"at least": least, "above": above, "at most": most, "below": below}
     limits = {word: limit for word, limit in limits.items() if limit is not None}
-    return dataclasses.field(default=default, metadata={"help": help, "limits": limits})
+    metadata = {"help": help, "limits": limits, "choices": choices}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +55,26 @@ class Section:
 
     def check(self) -> None:
         """Refuse combinations of this section's values that cannot work."""
+
+
+S = TypeVar("S", bound=Section)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sections:
+    """Settings by their section's class, as in `config[EnvConfig].stack`."""
+
+    sections: tuple[Section, ...] = ()
+
+    def __getitem__(self, kind: type[S]) -> S:
+        """A section that was not given has its defaults."""
+        return next((each for each in self.sections if type(each) is kind), None) or kind()
+
+
+def check_divides(parts: int, parts_name: str, whole: int, whole_name: str) -> None:
+    """Refuse a count that cannot be shared out evenly."""
+    if whole % parts:
+        raise JaxrlError(f"{whole_name} ({whole}) must be a multiple of {parts_name} ({parts})")
 
 
 def flag(name: str) -> str:

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.cli import Parser, run_command
+from jaxrl.config.presets import PRESETS
 from jaxrl.errors import JaxrlError
-from jaxrl.presets import PRESETS
-from jaxrl.runtime.config import Config
 from jaxrl.settings import count, flag
 from jaxrl.sweeps.results import SweepResult
 
@@ -79,7 +78,7 @@ def report(folder: PathLike) -> SweepResult:
     return write_report(SweepFolder(Path(folder)))
 
 
-def _parser() -> Parser:
+def _parser(argv: Sequence[str] | None = ()) -> Parser:
     parser = Parser("sweep", f"{__doc__}\n{_LISTS}\n\npresets: {', '.join(PRESETS)}")
     parser.usage = "%(prog)s PRESET --games G ... --seeds S ... --out DIR [...]"
     add = parser.add_argument
@@ -94,7 +93,7 @@ def _parser() -> Parser:
     add("--task-index", metavar="I", help="train only run I, counted from 0, as in a job array")
     add("--report", metavar="DIR", help="write this sweep's report, and train nothing")
     add("--quiet", action="store_true", help="show warnings only")
-    parser.add_settings(Config.of({}).settings().keys() - {"preset", "game", "seed"}, several=True)
+    parser.add_run_settings(argv, without={"preset", "game", "seed"}, several=True)
     return parser
 
 
@@ -103,7 +102,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     failed: dict[str, Path] = {}
 
     def command() -> None:
-        arguments = _parser().read(argv)
+        arguments = _parser(argv).read(argv)
         if "report" in arguments:
             folder, quiet = arguments.pop("report"), arguments.pop("quiet", False)
             if arguments:

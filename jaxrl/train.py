@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.cli import Parser, run_command
+from jaxrl.config.experiment import Config
+from jaxrl.config.presets import PRESETS
+from jaxrl.devices.cluster import take_cluster
 from jaxrl.errors import JaxrlError
-from jaxrl.presets import PRESETS
-from jaxrl.runtime.cluster import take_cluster
-from jaxrl.runtime.config import Config
-from jaxrl.runtime.results import Result
+from jaxrl.training.result import Result
 
 __all__ = ["Result", "resume", "train"]
 
@@ -49,7 +49,8 @@ def resume(
 ) -> Result:
     """Continue a run from its newest checkpoint. Arguments and errors are as for `train`.
 
-    Only `steps`, `stop_at_score`, `threads`, `device` and what the run records can be changed.
+    Only `steps`, `stop_at_score`, `threads`, `device`, `cpu_tuning` and what the run records can be
+    changed.
     """
     return _resume(time.monotonic(), folder, config, quiet, settings)
 
@@ -64,39 +65,61 @@ def _train(
     file: PathLike | None,
     quiet: bool,
     settings: dict[str, Any],
+    own_process: bool = False,
 ) -> Result:
-    from jaxrl.configure import configure
+    from jaxrl.training.configure import configure
 
     cluster = take_cluster(settings)
     config = configure(preset, _path(file), settings, cluster.hosts)
+    if own_process:
+        _tune_process(config)
 
-    from jaxrl.runtime.launch import start_run
+    from jaxrl.training.launch import start_run
 
     return start_run(config, _path(out), cluster, quiet, started)
 
 
 def _resume(
-    started: float, path: PathLike, file: PathLike | None, quiet: bool, settings: dict[str, Any]
+    started: float,
+    path: PathLike,
+    file: PathLike | None,
+    quiet: bool,
+    settings: dict[str, Any],
+    own_process: bool = False,
 ) -> Result:
-    from jaxrl.configure import overrides
-    from jaxrl.runtime.folder import RunFolder
+    from jaxrl.storage.folder import RunFolder
+    from jaxrl.training.configure import overrides
 
     folder, cluster = RunFolder(Path(path)), take_cluster(settings)
     changes = overrides(_path(file), settings)
     if changes.get("emulator") == "auto":
         del changes["emulator"]  # the run has already chosen
-    config = folder.read_config().replace(**changes)
+    # Each command asks for spinning anew: a folder may record it from when it was the default.
+    config = folder.read_config().replace(**{"keep_awake": False} | changes)
+    if own_process:
+        _tune_process(config)
 
-    from jaxrl.runtime.launch import resume_run
+    from jaxrl.training.launch import resume_run
 
     return resume_run(folder, config, cluster, quiet, started)
+
+
+def _tune_process(config: Config) -> None:
+    """What outlives the run, and so is done for the command and never for a caller in Python."""
+    from jaxrl.devices.allocator import keep_freed_memory
+    from jaxrl.devices.placement import keep_to_cpu
+
+    if config.driver.device == "cpu":
+        keep_to_cpu()
+    if config.network.cpu_tuning:
+        keep_freed_memory(config.driver.device)
 
 
 def _path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path).expanduser()
 
 
-def _parser() -> Parser:
+def _parser(argv: Sequence[str] | None = ()) -> Parser:
     presets = "".join(f"\n  {name:16}{preset.summary}" for name, preset in PRESETS.items())
     counts = "Counts may be written 1e6, 1_000_000, 1M or 250k, and lists with commas."
     parser = Parser("train", f"{__doc__}\n{counts}\n\npresets:{presets}")
@@ -111,28 +134,28 @@ def _parser() -> Parser:
     hosts.add_argument("--num-hosts", metavar="N", help="how many take part")
     hosts.add_argument("--host-index", metavar="I", help="which this is, from 0")
     hosts.add_argument("--slurm", action="store_true", help="take those three from srun")
-    parser.add_settings(Config.of({}).settings().keys() - {"preset"})
+    parser.add_run_settings(argv, without={"preset"})
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The command line."""
     # The interpreter has done nothing but compute so far, so this is when the command began.
-    started = time.monotonic() - (time.process_time() if argv is None else 0)
+    own_process = argv is None
+    started = time.monotonic() - (time.process_time() if own_process else 0)
 
     def command() -> Result:
-        settings = _parser().read(argv)
+        settings = _parser(argv).read(argv)
         preset, out, file, folder = (
             settings.pop(name, None) for name in ("preset", "out", "config", "resume")
         )
         quiet = settings.pop("quiet", False)
         if folder is None:
-            return _train(started, preset, out, file, quiet, settings)
+            return _train(started, preset, out, file, quiet, settings, own_process)
         if out is not None and Path(out).resolve() != Path(folder).resolve():
             raise JaxrlError("--resume continues in its own folder: drop --out, or copy it first")
-        return _resume(
-            started, folder, file, quiet, settings | ({"preset": preset} if preset else {})
-        )
+        settings |= {"preset": preset} if preset else {}
+        return _resume(started, folder, file, quiet, settings, own_process)
 
     return run_command(command)
 

@@ -52,8 +52,8 @@ def watch(
     if format and format.lower() != kind:
         raise JaxrlError(f"--format {format} does not match --out {target}")
 
-    from jaxrl.runtime.policy import load_player
-    from jaxrl.runtime.recording import check_recordable, record
+    from jaxrl.playing.policy import load_player
+    from jaxrl.playing.recording import check_recordable, record
 
     player, step = load_player(Path(folder), weights, settings)
     paths = _beside(target, games) if is_file else _unused(target, f"step-{step}", kind)
@@ -94,7 +94,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.add_argument(
             "--panel", action="store_true", help="add the agent's view and Q-values"
         )
-        for video in watch(**parser.read(argv)):
+        for video in watch(**parser.read_play_arguments(argv)):
             print(f"score {video.score:,.10g}: {video.path}")
 
     return run_command(command)

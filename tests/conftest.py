@@ -1,3 +1,4 @@
+import copy
 import gc
 import os
 import shutil
@@ -6,34 +7,28 @@ import tempfile
 import jax
 import pytest
 
-# Before the helpers start JAX. Commands inherit it, and so share compiled programs with the tests.
-os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
-jax.config.update("jax_num_cpu_devices", int(os.environ["JAX_NUM_CPU_DEVICES"]))
-# These halve a tiny program's compilation. XLA aborts on a flag that a later version has dropped.
-if jax.__version_info__ < (0, 11):
-    os.environ.setdefault(
-        "XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1 --xla_cpu_use_fusion_emitters=false"
-    )
-
-from jaxrl.envs.atari import envpool_installed  # noqa: E402
-from jaxrl.train import train  # noqa: E402
-from tests.helpers import TINY  # noqa: E402
+from jaxrl.devices.programs import Programs
+from jaxrl.envs.atari import envpool_installed
+from jaxrl.train import train
+from tests.helpers import TINY
 
 
 def pytest_configure(config):
     # Most of the suite's time is compilation, and its workers and commands repeat each other's.
+    settings = {"jax_num_cpu_devices": 2, "jax_persistent_cache_min_compile_time_secs": 0}
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        cache = tempfile.mkdtemp(prefix="jaxrl-tests-")
+        settings["jax_compilation_cache_dir"] = cache = tempfile.mkdtemp(prefix="jaxrl-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
-        settings = {
-            "jax_compilation_cache_dir": cache,
-            # The tests' networks are tiny, so they cost more to optimise than to run.
-            "jax_disable_most_optimizations": True,
-            "jax_persistent_cache_min_compile_time_secs": 0,
-        }
-        for name, value in settings.items():
-            os.environ[name.upper()] = str(value)
-            jax.config.update(name, value)
+    # The quick group's networks cost more to optimise than to run. Any other choice of tests is
+    # compiled as users' programs are.
+    if config.option.markexpr == "not slow":
+        settings["jax_disable_most_optimizations"] = True
+        if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped
+            quicker = "--xla_cpu_parallel_codegen_split_count=1 --xla_cpu_use_fusion_emitters=false"
+            os.environ.setdefault("XLA_FLAGS", quicker)
+    for name, value in settings.items():
+        os.environ[name.upper()] = str(value)  # for the commands that tests start
+        jax.config.update(name, value)
 
 
 def pytest_collection_finish():
@@ -42,10 +37,29 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def shared_programs():
+    """Runs that differ only in their length, seed and records are traced and compiled once."""
+    made = {}
+
+    def programs(config):
+        key = tuple(section for section in config.sections if section is not config.run)
+        if key not in made:
+            made[key] = Programs(config)
+        own = copy.copy(made[key])
+        own.config = config
+        return own
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("jaxrl.training.launch", "jaxrl.playing.policy"):
+            patch.setattr(f"{module}.Programs", programs)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def no_closing_plot(monkeypatch):
     """It is half of a tiny run's time. The shared runs below, and commands, still draw it."""
-    monkeypatch.setattr("jaxrl.runtime.launch._plot", lambda folder: None)
+    monkeypatch.setattr("jaxrl.training.launch._plot", lambda folder: None)
 
 
 @pytest.fixture(params=["envpool", "ale"])

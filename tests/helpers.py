@@ -13,15 +13,17 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrl.agents.agent import Clock
+from jaxrl.agents.config import AgentConfig
+from jaxrl.agents.interface import Clock
+from jaxrl.config.experiment import section_of
 from jaxrl.envs.config import EnvConfig
 from jaxrl.envs.games import Games
 from jaxrl.envs.pool import Raw
 from jaxrl.envs.serial import SerialPool
 from jaxrl.envs.step import Spec, Step
-from jaxrl.runtime.arrays import read_arrays
-from jaxrl.runtime.logs import read_log
-from jaxrl.runtime.snapshots import Snapshots
+from jaxrl.storage.arrays import read_arrays
+from jaxrl.storage.logs import read_log
+from jaxrl.storage.snapshots import Snapshots
 
 ROOT = Path(__file__).parent.parent
 
@@ -41,7 +43,8 @@ TINY = {
     "save_every": 200,
 }
 
-KEY, CLOCK = jax.random.PRNGKey(0), Clock(0, 0).as_floats()
+# The key of seed 0. JAX must not start before the tests have configured it.
+KEY, CLOCK = np.zeros(2, np.uint32), Clock(0, 0).as_floats()
 VECTORS = Spec((5,), np.dtype(np.float32), 3)
 CATCH = {"steps": 20_000, "warmup": 500, "epsilon_steps": 5000, "stack": 1, "target_period": 400}
 
@@ -125,8 +128,16 @@ def shaken(learner):
     return learner._replace(weights=learner.weights._replace(params=params))
 
 
+def section_config(**settings):
+    """For a part on its own, which the checks of a whole run would not let through."""
+    given = {}
+    for name, value in settings.items():
+        given.setdefault(section_of(name), {})[name] = value
+    return AgentConfig(tuple(section(**values) for section, values in given.items()))
+
+
 def mostly_slow(cases, quick):
-    """Parameters of which all but `quick` are left to `make test-all`."""
+    """Parameters of which all but `quick` are in the slow group."""
     cases = list(cases)
     assert set(quick) <= set(cases)
     return [
@@ -136,12 +147,6 @@ def mostly_slow(cases, quick):
         )
         for case in cases
     ]
-
-
-# For tests too long to run on both emulators every time.
-one_emulator = pytest.mark.parametrize(
-    "emulator", mostly_slow(["envpool", "ale"], quick=["envpool"]), indirect=True
-)
 
 
 def blocks(language, *pages):

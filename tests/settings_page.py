@@ -4,7 +4,7 @@ import dataclasses
 import typing
 from pathlib import Path
 
-from jaxrl.runtime.config import SECTIONS
+from jaxrl.config.experiment import sections
 from jaxrl.settings import flag
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
@@ -30,15 +30,17 @@ def _row(field):
     limits = [f"{word} {_shown(limit)}" for word, limit in field.metadata["limits"].items()]
     if typing.get_origin(field.type) is typing.Literal:
         limits = typing.get_args(field.type)
+    limits = limits or field.metadata["choices"]
     meaning = field.metadata["help"].replace("|", r"\|")
     return f"| `{flag(field.name)}` | {_shown(field.default)} | {'; '.join(limits)} | {meaning} |"
 
 
 def render():
     lines = [_OPENING]
-    for section in SECTIONS.values():
+    for section, owner in sections().items():
         title, _, rest = section.__doc__.partition(".")
-        lines += [f"## {title}\n", *([f"{rest.strip()}\n"] if rest else [])]
+        about = (f"For `{owner}`." * bool(owner) + rest).strip()
+        lines += [f"## {title}\n", *([f"{about}\n"] if about else [])]
         lines += ["| Flag | Default | Values | Meaning |", "|---|---|---|---|"]
         lines += [*(_row(f) for f in dataclasses.fields(section) if f.name != "preset"), ""]
     return "\n".join(lines)

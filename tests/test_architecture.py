@@ -10,13 +10,16 @@ LAYERS = [
     {"__main__"},
     {"train", "evaluate", "watch", "plot", "sweep", "extend"},
     {"sweeps"},
-    {"cli", "configure"},
-    {"presets"},
-    {"runtime"},
+    {"cli", "training"},
+    {"playing"},
+    {"storage"},
+    {"devices"},
+    {"config"},
     {"reports"},
     {"agents"},
     {"networks", "replay", "envs"},
-    {"losses", "settings", "shards", "registry", "cores", "__init__"},
+    {"registry"},
+    {"losses", "settings", "shards", "cores", "__init__"},
     {"errors"},
 ]
 
@@ -55,6 +58,15 @@ def test_the_promised_names_are_there_and_no_others(name):
     module = importlib.import_module(name)
     assert sorted(module.__all__) == PUBLIC[name].split()
     assert all(getattr(module, item).__doc__ for item in module.__all__)
+
+
+def test_cpu_tuning_is_reached_only_through_the_layers():
+    users = {
+        path.relative_to(ROOT / "jaxrl").as_posix()
+        for path in (ROOT / "jaxrl").rglob("*.py")
+        if "networks.cpu" in path.read_text(encoding="utf-8") and path.parent.name != "cpu"
+    }
+    assert users == {"networks/layers.py"}
 
 
 def test_flax_stays_in_networks_and_nothing_is_pickled():

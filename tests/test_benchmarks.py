@@ -12,7 +12,7 @@ from benchmarks.common import RESULTS
 from benchmarks.experiments import EXPERIMENTS, Experiment
 from benchmarks.workloads import WORKLOADS, Trial
 from jaxrl import train
-from jaxrl.configure import configure
+from jaxrl.training.configure import configure
 
 
 def test_a_goal_needs_a_full_window_of_twenty_games(tmp_path):
@@ -70,7 +70,7 @@ def test_a_workload_times_whole_rounds_of_the_nature_network(name):
     config = configure(name, None, work.settings)
     assert config.network.convs == ("32@8/4", "64@4/2", "64@3/1")
     assert (config.network.dense, config.env.size, config.env.stack) == ((512,), (84, 84), 4)
-    period = config.schedule.update_period if name == "dqn" else config.policy.rollout
+    period = config.settings()["update_period" if name == "dqn" else "rollout"]
     assert work.unit % (period * config.env.num_envs) == 0
 
 

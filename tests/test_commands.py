@@ -11,11 +11,11 @@ import pytest
 
 from jaxrl import JaxrlError, evaluate, plot, train, watch
 from jaxrl.cli import run_command
-from jaxrl.configure import configure
-from jaxrl.presets import PRESETS
-from jaxrl.runtime.config import SECTIONS, Config
-from jaxrl.runtime.config_file import format_settings, read_settings
-from jaxrl.settings import parse
+from jaxrl.config.experiment import Config, fields, sections
+from jaxrl.config.files import format_settings, read_settings
+from jaxrl.config.presets import PRESETS
+from jaxrl.settings import flag, parse
+from jaxrl.training.configure import configure
 from tests.helpers import contents, python
 
 
@@ -56,9 +56,9 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
     file = tmp_path / "c.toml"
     file.write_text('preset = "dqn"\nsteps = "2M"\nbatch-size = 7\ndueling = true\nseed = 3\n')
     config = configured("--config", file, "--steps", "5k", "--no-dueling", "--n_step=2")
-    assert (config.run.steps, config.network.dueling, config.td.n_step) == (5000, False, 2)
-    assert (config.memory.batch_size, config.run.seed) == (7, 3)
-    assert config.td.loss_weight == 2
+    assert (config.run.steps, config.network.dueling, config.returns.n_step) == (5000, False, 2)
+    assert (config.settings()["batch_size"], config.run.seed) == (7, 3)
+    assert config.settings()["loss_weight"] == 2
     assert configured("pong", "--config", file).env.actions == ("NOOP", "RIGHT", "LEFT")
 
 
@@ -116,12 +116,12 @@ def test_users_text_stays_text_in_a_config(tmp_path):
 
 
 def test_no_two_settings_share_a_name():
-    names = [field.name for section in SECTIONS.values() for field in dataclasses.fields(section)]
+    names = [field.name for section in sections() for field in dataclasses.fields(section)]
     assert len(names) == len(set(names))
 
 
 def test_the_catch_presets_differ_only_in_scale():
-    settings = [PRESETS[f"catch-{name}"].settings for name in ("squash", "popart", "spectral")]
+    settings = [PRESETS[f"catch-{name}"].settings for name in ("rescale", "popart", "spectral")]
     assert [each["scale"] for each in settings] == ["rescale", "popart", "spectral"]
     assert settings[0] | {"scale": 0} == settings[1] | {"scale": 0} == settings[2] | {"scale": 0}
 
@@ -169,6 +169,20 @@ def assert_refused(command, argv, message, capsys):
         ("--scale spectral --bootstrap-limit 1", "cannot be used with --scale spectral"),
         ("--scale popartt", "Did you mean 'popart'"),
         ("--torso resnet", "name its module in JAXRL_PLUGINS"),
+        ("--head categorial", "Did you mean 'categorical'"),
+        ("--target munchhausen", "Did you mean 'munchausen'"),
+        ("--replay prioritised", "Did you mean 'prioritized'"),
+        ("r2d2-fast --replay prioritised", "Did you mean 'prioritized'"),
+        ("--agent r2d3", "Did you mean 'r2d2'"),
+        ("--head quantile --scale popart", "only --head scalar"),
+        ("--head hl-gauss --scale spectral", "only --head scalar"),
+        ("r2d2 --head iqn", "use --scale clip or none"),
+        ("--head categorical --value-min 10", "must be below --value-max"),
+        ("--head categorical --atoms 1", "--atoms must be at least 2"),
+        ("--target munchausen --scale spectral", "its bonus belongs to none of them"),
+        ("--target munchausen --munchausen-temperature 0", "must be at least"),
+        ("ppo --head quantile", "are for Q-networks"),
+        ("ppo --target munchausen", "are for Q-networks"),
         ("--split-signs", "need --scale spectral"),
         ("--reward-min 1 --reward-max 0", "must be below"),
         ("--config missing.toml", "cannot read missing.toml"),
@@ -179,7 +193,7 @@ def assert_refused(command, argv, message, capsys):
 def test_bad_input_gets_one_message_and_leaves_no_folder(
     argv, message, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("jaxrl.runtime.launch._train", lambda *_: pytest.fail("it was accepted"))
+    monkeypatch.setattr("jaxrl.training.launch._train", lambda *_: pytest.fail("it was accepted"))
     assert_refused(train, ["--out", tmp_path / "run", *argv.split()], message, capsys)
     assert not (tmp_path / "run").exists()
 
@@ -252,6 +266,14 @@ def test_help_imports_nothing_heavy(command):
     assert not imported & {"jax", "numpy", "gymnasium", "envpool", "matplotlib"}
 
 
+def test_the_full_help_has_every_part_and_its_flags(capsys):
+    with pytest.raises(SystemExit):
+        train.main(["--help-all"])
+    text = capsys.readouterr().out
+    assert "--head scalar|categorical|quantile|iqn|hl-gauss" in text
+    assert [name for name in fields() if flag(name) not in text] == ["preset"]
+
+
 def test_commands_keep_compiled_programs_unless_the_user_has_a_cache(tmp_path, monkeypatch):
     def cache(**variables):
         monkeypatch.setattr(os, "environ", variables)
@@ -271,6 +293,7 @@ def test_commands_keep_compiled_programs_unless_the_user_has_a_cache(tmp_path, m
     assert len(folders) == 2
 
 
+@pytest.mark.slow
 def test_the_jaxrl_command_offers_every_subcommand(catch_run):
     def jaxrl(*arguments):
         command = [Path(sys.executable).with_name("jaxrl"), *arguments]

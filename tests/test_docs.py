@@ -8,8 +8,8 @@ import shutil
 import pytest
 
 from jaxrl.cli import Parser
-from jaxrl.configure import configure
-from jaxrl.presets import PRESETS
+from jaxrl.config.presets import PRESETS
+from jaxrl.training.configure import configure
 from tests import settings_page
 from tests.helpers import ROOT, SEQUENCES, TINY, blocks, flags, mostly_slow
 
@@ -21,6 +21,7 @@ def commands(*pages):
     return [(module, shlex.split(arguments, comments=True)) for module, arguments in found]
 
 
+@pytest.mark.slow
 def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -9,6 +9,7 @@ from jaxrl.extend import Scale, register_scale, register_torso
 from tests.helpers import ROOT, blocks, python, weights_of
 
 
+@pytest.mark.slow
 def test_the_manuals_parts_train_and_a_new_process_finds_them(tmp_path):
     page = ROOT / "docs" / "extending.md"
     module, use = blocks("python", page)
@@ -30,7 +31,7 @@ def test_an_unknown_name_imports_the_plugins(tmp_path, monkeypatch):
         SCALES["own"]
     monkeypatch.setenv("JAXRL_PLUGINS", "own_scale")
     assert SCALES["own"].__name__ == "Own"
-    del SCALES["own"]
+    del SCALES._parts["own"]
     monkeypatch.setenv("JAXRL_PLUGINS", "own_scale,no_such_module")
     with pytest.raises(JaxrlError, match="cannot import no_such_module"):
         SCALES["other"]

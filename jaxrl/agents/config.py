@@ -1,13 +1,14 @@
-"""How an agent explores, forms its targets and updates its weights."""
+"""The settings that every agent shares. Each part declares its own beside its code."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
+from jaxrl.agents import AGENTS
 from jaxrl.envs.config import EnvConfig
 from jaxrl.errors import JaxrlError
 from jaxrl.networks.config import NetworkConfig
-from jaxrl.replay.config import ReplayConfig
-from jaxrl.settings import Name, Section, setting
+from jaxrl.settings import Name, Section, Sections, setting
 
 
 @dataclass(frozen=True)
@@ -25,26 +26,6 @@ class OptimizerConfig(Section):
     rmsprop_eps_inside: bool = setting(False, "RMSprop: sqrt(ν + ε), not sqrt(ν) + ε")
     clip_grad_value: float | None = setting(None, "clamp each gradient to ± this", above=0)
     clip_grad_norm: float | None = setting(None, "limit the gradient's global norm", above=0)
-
-
-@dataclass(frozen=True)
-class ExplorationConfig(Section):
-    """ε-greedy exploration."""
-
-    epsilon_schedule: Literal["decay", "ladder", "sine"] = setting(
-        "decay", "ε falls, differs by environment, or swings with the games played"
-    )
-    epsilon_start: float = setting(1.0, "chance of a random action at first", least=0, most=1)
-    epsilon_final: float = setting(0.01, "and in the end", least=0, most=1)
-    epsilon_steps: int = setting(1_000_000, "steps over which ε falls linearly", least=1)
-    epsilon_decay: float | None = setting(
-        None, "instead, multiply ε by this after each game past --warmup-games", above=0, most=1
-    )
-    ladder_exponent: float = setting(
-        7.0, "ladder: environment j of K has ε = start^(1 + this · j / (K − 1))", least=0
-    )
-    sine_games: float = setting(10.0, "sine: s in |start · exp(−g / f) sin(g / s)|", above=0)
-    sine_fade: float = setting(400.0, "sine: f, where g counts games", above=0)
 
 
 @dataclass(frozen=True)
@@ -83,60 +64,18 @@ class ScaleConfig(Section):
 
 
 @dataclass(frozen=True)
-class TdConfig(Section):
-    """The Q-learning target and its loss."""
+class ReturnConfig(Section):
+    """The return."""
 
     discount: float = setting(0.99, "γ", least=0, most=1)
-    won_discount: float | None = setting(
-        None, "balanced replay: γ in won rallies; none is --discount", least=0, most=1
-    )
     n_step: int = setting(1, "rewards summed before the bootstrap", least=1, most=1000)
-    double: bool = setting(False, "the online network chooses the bootstrap's action")
-    bootstrap_limit: float | None = setting(None, "clamp the bootstrap value to ± this", above=0)
-    loss: Literal["squared", "huber"] = setting("squared", "½δ², or that with a slope of at most 1")
-    loss_weight: float = setting(1.0, "multiplies the batch's mean loss", above=0)
-
-
-@dataclass(frozen=True)
-class UpdateConfig(Section):
-    """When the learner updates and copies its target."""
-
-    warmup: int = setting(80_000, "steps played before learning starts", least=0)
-    warmup_games: int = setting(0, "games played before learning starts", least=0)
-    period_unit: Literal["steps", "games"] = setting("steps", "unit of the two periods below")
-    update_period: int = setting(4, "period of learning, counted over all environments", least=1)
-    target_period: int = setting(1000, "period of the copy to the target network", least=1)
-    updates: int = setting(1, "updates per --update-period", least=1, most=10**6)
-    max_repeats: int = setting(
-        1, "most updates on one batch, while its loss is above a threshold", least=1, most=1000
-    )
-    repeat_loss_start: float = setting(1.0, "that threshold at first", least=0)
-    repeat_loss_final: float = setting(0.3, "and in the end", least=0)
-    repeat_loss_decay: float = setting(
-        0.989, "multiplies it after each game past --warmup-games", above=0, most=1
-    )
-
-
-@dataclass(frozen=True)
-class PolicyConfig(Section):
-    """The actor-critic."""
-
-    rollout: int = setting(5, "steps of each environment between updates", least=1, most=10**5)
-    advantage: Literal["gae", "n-step"] = setting("gae", "n-step takes its n from --n-step")
-    gae_lambda: float = setting(0.95, "λ", least=0, most=1)
-    normalize_advantages: bool = setting(False, "to mean 0 and deviation 1 in each minibatch")
-    entropy_weight: float = setting(0.01, "bonus for the policy's entropy", least=0)
-    value_weight: float = setting(0.25, "weight of the mean squared value error", least=0)
-    clip_ratio: float | None = setting(None, "PPO's ε; none is the policy gradient", above=0)
-    epochs: int = setting(1, "passes over each rollout", least=1, most=1000)
-    minibatches: int = setting(1, "updates in each pass", least=1)
 
 
 @dataclass(frozen=True)
 class DriverConfig(Section):
     """The agent, and what runs it."""
 
-    agent: Literal["dqn", "r2d2", "actor-critic"] = setting("dqn", "the algorithm")
+    agent: Name = setting(Name("dqn"), "the algorithm", choices=AGENTS)
     workers: int = setting(
         0, "actor threads, which share out --num-envs; 0 is synchronous", least=0, most=256
     )
@@ -162,66 +101,29 @@ class DriverConfig(Section):
 
 
 @dataclass(frozen=True)
-class AgentConfig:
-    """Every section that an agent is built from. No two settings share a name."""
+class AgentConfig(Sections):
+    """What an agent is built from: the shared sections by name, and a part's own by its class."""
 
-    driver: DriverConfig
-    env: EnvConfig
-    network: NetworkConfig
-    memory: ReplayConfig
-    schedule: UpdateConfig
-    exploration: ExplorationConfig
-    td: TdConfig
-    policy: PolicyConfig
-    values: ScaleConfig
-    optimization: OptimizerConfig
+    @cached_property
+    def driver(self) -> DriverConfig:
+        return self[DriverConfig]
 
-    def __post_init__(self) -> None:
-        driver = self.driver
-        _check_divides(driver.workers or 1, "--workers", self.env.num_envs, "--num-envs")
-        _check_divides(driver.devices, "--devices", self.env.num_envs, "--num-envs")
-        if driver.agent == "actor-critic":
-            self._check_actor_critic()
-        else:
-            self._check_q_learning()
+    @cached_property
+    def env(self) -> EnvConfig:
+        return self[EnvConfig]
 
-    def _check_actor_critic(self) -> None:
-        policy, network = self.policy, self.network
-        if self.values.scale not in ("clip", "none", "popart"):
-            raise JaxrlError("actor-critic takes --scale clip, none or popart")
-        if network.dueling or network.noisy:
-            raise JaxrlError("--dueling and --noisy are for Q-networks, not for actor-critic")
-        if policy.clip_ratio is None and policy.epochs > 1:
-            raise JaxrlError("--epochs above 1 needs --clip-ratio: later passes are off-policy")
-        items, name = self.env.num_envs, "--num-envs"
-        if not network.lstm:  # an LSTM's minibatches hold whole environments
-            items, name = items * policy.rollout, "--num-envs x --rollout"
-        parts = "--minibatches" + " x --devices" * (self.driver.devices > 1)
-        _check_divides(policy.minibatches * self.driver.devices, parts, items, name)
+    @cached_property
+    def network(self) -> NetworkConfig:
+        return self[NetworkConfig]
 
-    def _check_q_learning(self) -> None:
-        replay, recurrent = self.memory.replay, self.driver.agent == "r2d2"
-        _check_divides(self.driver.devices, "--devices", self.memory.batch_size, "--batch-size")
-        if recurrent != bool(self.network.lstm):
-            raise JaxrlError("Q-learning with an --lstm is --agent r2d2, and without one dqn")
-        if recurrent and replay == "balanced":
-            raise JaxrlError("r2d2's sequences span rallies, so it cannot use --replay balanced")
-        if replay == "balanced" and not self.env.point_ends_return:
-            raise JaxrlError("--replay balanced labels rallies, so it needs --point-ends-return")
-        if replay != "balanced" and self.td.won_discount is not None:
-            raise JaxrlError("--won-discount needs --replay balanced, which knows the outcomes")
-        if replay == "prioritized" and self.schedule.max_repeats > 1:
-            raise JaxrlError(
-                "--max-repeats cannot be used with --replay prioritized: "
-                "an update changes the priorities that its batch was drawn with"
-            )
-        if self.values.scale == "spectral" and self.td.bootstrap_limit is not None:
-            raise JaxrlError(
-                "--bootstrap-limit cannot be used with --scale spectral, "
-                "which has a limit of its own on each frequency"
-            )
+    @cached_property
+    def returns(self) -> ReturnConfig:
+        return self[ReturnConfig]
 
+    @cached_property
+    def values(self) -> ScaleConfig:
+        return self[ScaleConfig]
 
-def _check_divides(parts: int, parts_name: str, whole: int, whole_name: str) -> None:
-    if whole % parts:
-        raise JaxrlError(f"{whole_name} ({whole}) must be a multiple of {parts_name} ({parts})")
+    @cached_property
+    def optimization(self) -> OptimizerConfig:
+        return self[OptimizerConfig]

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import losses
-from jaxrl.agents.agent import Metrics
 from jaxrl.agents.config import ScaleConfig
+from jaxrl.agents.interface import Metrics
 from jaxrl.losses import Moments
 from jaxrl.losses.popart import popart_correction
 from jaxrl.registry import Registry

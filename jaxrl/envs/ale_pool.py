@@ -40,7 +40,7 @@ class AlePool(Pool):
             full_action_space=True,
             repeat_action_probability=config.sticky,
             reward_clipping=False,
-            **atari.thread_options(config, len(seeds)),
+            num_threads=atari.thread_count(config, len(seeds)),
         )
 
     def step(self, actions: np.ndarray, restart: np.ndarray) -> Raw:

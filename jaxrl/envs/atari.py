@@ -2,8 +2,7 @@
 
 import functools
 import importlib.util
-import sys
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import ale_py
 import numpy as np
@@ -63,13 +62,9 @@ def envpool_installed() -> bool:
     return importlib.util.find_spec("envpool") is not None
 
 
-def thread_options(config: EnvConfig, num_envs: int) -> dict[str, Any]:
-    """Either emulator's keywords: by default a thread pinned to each usable core."""
-    cores = usable_cores()
-    count = min(config.threads or len(cores), num_envs)
-    # They can pin only to consecutive cores. Fewer threads stay free to find the idle ones.
-    pinned = cores == list(range(cores[0], cores[0] + count)) and sys.platform == "linux"
-    return {"num_threads": count, "thread_affinity_offset": cores[0] if pinned else -1}
+def thread_count(config: EnvConfig, num_envs: int) -> int:
+    """For either emulator: by default one for each usable core."""
+    return min(config.threads or len(usable_cores()), num_envs)
 
 
 def _axis(screen: int, dropped: int, kept: int, size: int) -> tuple[int, slice]:

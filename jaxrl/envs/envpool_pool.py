@@ -37,7 +37,7 @@ class EnvPoolPool(SubsetPool):
             gray_scale=not config.rgb,
             full_action_space=True,
             repeat_action_probability=config.sticky,
-            **atari.thread_options(config, len(seeds)),
+            num_threads=atari.thread_count(config, len(seeds)),
         )
 
     def close(self) -> None:

@@ -1,10 +1,10 @@
 """Builds the games that an `EnvConfig` names."""
 
 import dataclasses
+import os
 
 import numpy as np
 
-from jaxrl.cores import patient
 from jaxrl.envs import atari
 from jaxrl.envs.ale_pool import AlePool
 from jaxrl.envs.config import SCREEN, EnvConfig
@@ -68,12 +68,15 @@ def frames_per_step(config: EnvConfig) -> int:
     return config.frame_skip if find_game(config.game).kind == "atari" else 1
 
 
-@patient()
 def _emulate(config: EnvConfig, rom: str, seeds: list[int]) -> Pool:
     if atari.choose_emulator(config) == "ale":
         return AlePool(config, rom, seeds)
-    from jaxrl.envs.envpool_pool import EnvPoolPool  # optional, and slow to import
+    # EnvPool is optional and slow to import, and sets variables that would steer Matplotlib.
+    before = set(os.environ)
+    from jaxrl.envs.envpool_pool import EnvPoolPool
 
+    for name in os.environ.keys() - before:
+        del os.environ[name]
     return EnvPoolPool(config, rom, seeds)
 
 

@@ -1,4 +1,4 @@
-"""The invertible squashing of values (Pohlen et al. 2018).
+"""The invertible rescaling of values (Pohlen et al. 2018).
 
 The textbook forms subtract nearly equal numbers near zero. These are rationalised, and
 multiply by the argument itself and not by its sign, so the gradient at zero is right too.

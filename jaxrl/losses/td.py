@@ -1,11 +1,17 @@
-"""One-step Q-learning errors and the losses on them."""
+"""Q-learning errors and the losses on them."""
+
+import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxrl.losses._shapes import floats, pick, shaped, with_axis
+from jaxrl.losses._shapes import expectation, floats, pick, shaped, weigh, with_axis
 from jaxrl.losses.rescaling import rescale, unrescale
+from jaxrl.losses.targets import greedy_policy
+
+Transform = Callable[[jax.Array], jax.Array]
 
 
 def q_learning(
@@ -61,15 +67,77 @@ def double_q_learning(
     0.0
     """
     q_values = with_axis("q_values", q_values, "action")
-    best = shaped("next_q_selector", next_q_selector, q_values.shape).argmax(-1)
-    value = pick(shaped("next_q_values", next_q_values, q_values.shape), best)
-    rewards = shaped("rewards", rewards, value.shape)
-    discounts = shaped("discounts", discounts, value.shape)
+    policy = greedy_policy(shaped("next_q_selector", next_q_selector, q_values.shape))
+    rewards = shaped("rewards", rewards, q_values.shape[:-1])[None]
+    discounts = shaped("discounts", discounts, q_values.shape[:-1])[None]
+    step = q_values, actions, rewards, discounts, next_q_values, policy
     if rescale_eps is None:
-        target = rewards + discounts * value
-    else:
-        target = rescale(rewards + discounts * unrescale(value, rescale_eps), rescale_eps)
-    return jax.lax.stop_gradient(target) - pick(q_values, actions)
+        return n_step_q_learning(*step)
+    encode, decode = (functools.partial(h, eps=rescale_eps) for h in (rescale, unrescale))
+    return n_step_q_learning(*step, encode, decode)
+
+
+def n_step_transition(rewards: ArrayLike, discounts: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    """Windows of n steps as single steps: R = Σ_k γ_0 ... γ_{k−1} r_k and Γ = γ_0 ... γ_{n−1}.
+
+    Pad a window that a time-out cuts short with rewards of 0 and discounts of 1.
+
+    Args:
+        rewards: [n, ...].
+        discounts: [n, ...], γ, or 0 where the game ended after that step.
+
+    Returns:
+        R [...] and Γ [...], without gradient.
+
+    >>> [float(x) for x in n_step_transition([1.0, 2.0], [0.5, 0.5])]
+    [2.0, 0.25]
+    """
+    rewards = with_axis("rewards", rewards, "time")
+    reach = jnp.cumprod(shaped("discounts", discounts, rewards.shape), axis=0)
+    return jax.lax.stop_gradient((rewards[0] + (reach[:-1] * rewards[1:]).sum(0), reach[-1]))
+
+
+def n_step_q_learning(
+    q_values: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    next_q_values: ArrayLike,
+    next_policy: ArrayLike,
+    encode: Transform = floats,
+    decode: Transform = floats,
+) -> jax.Array:
+    """δ = encode(Σ_{k<n} γ^k r_k + γ^n Σ_a π(a) decode(Q'(s_n, a))) − Q(s, a).
+
+    This is R2D2's error (Kapturowski et al. 2019) when `encode` and `decode` are `rescale` and
+    `unrescale`, and π is the `greedy_policy` of the online network. No gradient reaches the target.
+
+    Args:
+        q_values: [..., A]. For sequences, [T, B, A].
+        actions: [...], integers.
+        rewards: [n, ...], the window after each state, as for `n_step_transition`.
+        discounts: [n, ...].
+        next_q_values: [..., A], from the target network, at each window's end.
+        next_policy: [..., A], π there.
+        encode: from returns to what the network predicts; by default they are the same.
+        decode: its inverse.
+
+    Returns:
+        [...].
+
+    >>> window = [2.0, 1.0], [0.5, 0.5]
+    >>> float(n_step_q_learning([1.0, 0.0], 0, *window, [8.0, 2.0], [0.0, 1.0]))
+    2.0
+    >>> error = n_step_q_learning([0.0], 0, *window, [rescale(2.0)], [1.0], rescale, unrescale)
+    >>> round(float(error), 3)
+    1.003
+    """
+    q_values, rewards = with_axis("q_values", q_values, "action"), floats(rewards)
+    rewards = shaped("rewards", rewards, (*rewards.shape[:1], *q_values.shape[:-1]))
+    reward, discount = n_step_transition(rewards, discounts)
+    values = decode(shaped("next_q_values", next_q_values, q_values.shape))
+    value = expectation(shaped("next_policy", next_policy, q_values.shape), values)
+    return jax.lax.stop_gradient(encode(reward + weigh(discount, value))) - pick(q_values, actions)
 
 
 def huber(errors: ArrayLike, delta: float = 1.0) -> jax.Array:

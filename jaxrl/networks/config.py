@@ -11,7 +11,7 @@ _WIDEST = 2**16
 
 
 class Convolution(NamedTuple):
-    """One unpadded, square convolution."""
+    """One square convolution."""
 
     channels: int
     kernel: int
@@ -24,7 +24,10 @@ class NetworkConfig(Section):
 
     torso: Name = setting(Name("standard"), "standard is --convs or --mlp; or one of your own")
     convs: tuple[str, ...] = setting(
-        ("32@8/4", "64@4/2", "64@3/1"), "unpadded convolutions, each channels@kernel/stride"
+        ("32@8/4", "64@4/2", "64@3/1"), "convolutions, each channels@kernel/stride"
+    )
+    padding: Literal["valid", "same"] = setting(
+        "valid", "of those: none, or zeros so that each divides a side by its stride"
     )
     mlp: tuple[int, ...] = setting(
         (128,),
@@ -48,14 +51,19 @@ class NetworkConfig(Section):
     pixels: Literal["scaled", "centered", "foreground"] = setting(
         "scaled", "feed x / 255, (x − its own mean) / 64, or (x − each pixel's running mean) / 32"
     )
-    init: Literal["uniform", "he"] = setting(
-        "uniform", "first weights: uniform in ±1/sqrt(inputs), or He normal with a small head"
+    init: Literal["uniform", "he", "glorot", "dopamine"] = setting(
+        "uniform",
+        "first weights: uniform in ±1/sqrt(inputs), He normal with a small head, Glorot uniform, "
+        "or uniform with variance 1/(sqrt(3) inputs)",
     )
     dueling: bool = setting(False, "separate value and advantage streams")
     noisy: bool = setting(False, "factorised noise in --dense and the head")
     noise_scale: float = setting(0.5, "σ₀ of noisy layers", above=0)
     precision: Literal["float32", "bfloat16"] = setting(
         "float32", "of the hidden layers' products; weights, outputs and losses stay float32"
+    )
+    cpu_tuning: bool = setting(
+        True, "on a CPU, use faster forms of the layers, and let commands tune their process"
     )
 
     def check(self) -> None:

@@ -1,13 +1,16 @@
-"""The dense layer that every network here is built from, and the modes that they run in."""
+"""The dense layer and the convolution that every network is built from, and their modes."""
 
 import enum
 import math
+from collections.abc import Callable
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.networks.config import NetworkConfig
+from jaxrl.networks.config import Convolution, NetworkConfig
+from jaxrl.networks.cpu import convolution as cpu
 
 
 class Mode(enum.Enum):
@@ -21,13 +24,17 @@ class Mode(enum.Enum):
 
 def kernel_init(config: NetworkConfig, output: bool = False) -> nn.initializers.Initializer:
     """The initialiser that `config.init` names."""
-    if config.init == "uniform":
-        return nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-    return nn.initializers.variance_scaling(0.01 if output else 2.0, "fan_in", "truncated_normal")
+    scale, fan, distribution = {
+        "uniform": (1 / 3, "fan_in", "uniform"),
+        "he": (0.01 if output else 2.0, "fan_in", "truncated_normal"),
+        "glorot": (1.0, "fan_avg", "uniform"),
+        "dopamine": (3**-0.5, "fan_in", "uniform"),
+    }[config.init]
+    return nn.initializers.variance_scaling(scale, fan, distribution)  # type: ignore[arg-type]
 
 
-class Linear(nn.Module):
-    """[B, F] to [B, *shape], with factorised Gaussian noise (Fortunato et al. 2018) if asked.
+class Dense(nn.Module):
+    """[B, ..., F] to [B, ..., *shape], with factorised noise (Fortunato et al. 2018) if asked.
 
     y = x (W + σ_W ⊙ f(ε_in) f(ε_out)ᵀ) + b + σ_b ⊙ f(ε_out),    f(ε) = sign(ε) sqrt(|ε|)
     """
@@ -42,7 +49,7 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
-        batch, inputs, outputs = len(x), x.shape[-1], math.prod(self.shape)
+        batch, inputs, outputs = x.shape[:-1], x.shape[-1], math.prod(self.shape)
 
         def affine(
             x: jax.Array,
@@ -57,37 +64,55 @@ class Linear(nn.Module):
             w = self.param(f"kernel{suffix}", first)
             b = self.param(f"bias{suffix}", bias, self.shape)
             x, w, b = (array.astype(self.dtype) for array in (x, w, b))
-            y = _product(x, w) if self.by_output else x @ w.reshape(inputs, outputs)
-            return y + b.reshape(outputs)
+            return x @ (w.T if self.by_output else w.reshape(inputs, outputs)) + b.reshape(outputs)
 
         y = affine(x, "", self.initializer, nn.initializers.zeros)
         if self.sigma is not None and mode is not Mode.EVALUATE:
-            draws = batch if mode is Mode.ACT else 1
+            draws = len(x) if mode is Mode.ACT else 1
             noise = jax.random.normal(self.make_rng("noise"), (draws, inputs + outputs))
-            noise = jnp.sign(noise) * jnp.sqrt(jnp.abs(noise))
+            noise = jnp.expand_dims(
+                jnp.sign(noise) * jnp.sqrt(jnp.abs(noise)), range(1, len(batch))
+            )
             sigma = nn.initializers.constant(self.sigma / math.sqrt(inputs), jnp.float32)
-            y += affine(x * noise[:, :inputs], "_sigma", sigma, sigma) * noise[:, inputs:]
-        return y.reshape(batch, *self.shape)
+            y += affine(x * noise[..., :inputs], "_sigma", sigma, sigma) * noise[..., inputs:]
+        return y.reshape(*batch, *self.shape)
 
 
-@jax.custom_vjp
-def _product(x: jax.Array, w: jax.Array) -> jax.Array:
-    """x Wᵀ. Neither it nor its gradient transposes W, which is most of a small batch's cost."""
-    return _held(w @ x.T).T
+def dense(config: NetworkConfig, width: int, name: str, noisy: bool = False) -> Dense:
+    """A hidden layer, as the settings describe it."""
+    sigma = config.noise_scale if noisy else None
+    return Dense((width,), kernel_init(config), sigma, config.precision, name=name)
 
 
-def _held(x: jax.Array) -> jax.Array:
-    """[outputs, B]. If B is small, XLA must not swap this for its transpose and so repack W."""
-    return jax.lax.optimization_barrier(x) if 2 * x.shape[1] <= len(x) else x
+class Conv(nn.Module):
+    """[B, H, W, C] to [B, H', W', channels]:  y = relu(norm(x ⋆ W + b))."""
 
+    config: NetworkConfig
+    layer: Convolution
 
-_product.defvjp(
-    lambda *inputs: (_product(*inputs), inputs),
-    lambda inputs, back: (back @ inputs[1], _held(back.T) @ inputs[0]),
-)
+    def lay_out(self, stacks: jax.Array) -> jax.Array:
+        """The same [B, stack, *frame], in the order in memory that this layer reads fastest."""
+        return cpu.store_batch_last(stacks) if self._tuned(stacks) else stacks
 
+    @nn.compact
+    def __call__(
+        self, x: jax.Array, norm: Callable[[jax.Array, int], jax.Array] | None = None
+    ) -> jax.Array:
+        """`norm` is given the products, and the axis of their channels."""
+        chex.assert_rank(x, 4)
+        config, (channels, side, stride) = self.config, self.layer
+        kernel = self.param("kernel", kernel_init(config), (side, side, x.shape[-1], channels))
+        bias = self.param("bias", nn.initializers.zeros, (channels,))
+        x, kernel, bias = (array.astype(config.precision) for array in (x, kernel, bias))
+        strides = (stride, stride)
+        padding = jax.lax.padtype_to_pads(
+            x.shape[1:3], (side, side), strides, config.padding.upper()
+        )
+        if self._tuned(x):
+            return cpu.convolve_relu(x, kernel, bias, stride, padding, norm)
+        axes = ("NHWC", "HWIO", "NHWC")
+        y = jax.lax.conv_general_dilated(x, kernel, strides, padding, None, None, axes) + bias
+        return nn.relu(norm(y, -1) if norm else y)
 
-def hidden_layer(config: NetworkConfig, width: int, name: str) -> Linear:
-    """A dense layer that is noisy if the network is."""
-    sigma = config.noise_scale if config.noisy else None
-    return Linear((width,), kernel_init(config), sigma, config.precision, name=name)
+    def _tuned(self, x: jax.Array) -> bool:
+        return self.config.cpu_tuning and len(x) >= cpu.LEAST_BATCH

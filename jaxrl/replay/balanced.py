@@ -5,15 +5,33 @@ It waits in a third ring until then. One that a time-out or a seam cuts short ha
 and is dropped.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from jaxrl.errors import JaxrlError
 from jaxrl.replay import ring as rings
 from jaxrl.replay.ring import Ring, Row
 from jaxrl.replay.sampler import Batch, Sampler
 from jaxrl.replay.uniform import draw
+from jaxrl.settings import Section, setting
+
+
+@dataclass(frozen=True)
+class BalancedConfig(Section):
+    """Balanced replay."""
+
+    min_wins: int = setting(
+        1000,
+        "batches hold only losses until more winning steps are stored",
+        least=0,
+        most=2e9,
+    )
+    longest_rally: int = setting(
+        1000, "of a longer rally only this many last steps are kept", least=1, most=10**6
+    )
 
 
 class Memory(NamedTuple):
@@ -28,17 +46,28 @@ class Memory(NamedTuple):
 class Balanced(Sampler):
     """Half of a batch comes from each outcome, once there are enough wins."""
 
-    parts = 2
+    sections = (BalancedConfig,)
+    ring_count = 2
+
+    @classmethod
+    def check(cls, config: Any) -> None:
+        super().check(config)
+        if not config.env.point_ends_return:
+            raise JaxrlError("--replay balanced labels rallies, so it needs --point-ends-return")
 
     def init(self, example: Row) -> Memory:
         won, lost = (rings.empty(example, self.slots) for _ in range(2))
-        playing = rings.empty(example, self.config.longest_rally + self.layout.stack)
+        playing = rings.empty(
+            example, self.config[BalancedConfig].longest_rally + self.layout.stack
+        )
         return Memory(won, lost, playing, jnp.zeros_like(playing.head))
 
     def add(self, memory: Memory, row: Row) -> Memory:
         playing = rings.add(memory.playing, row)
         length = jnp.where(
-            row.follows, jnp.minimum(memory.length + 1, self.config.longest_rally), 0
+            row.follows,
+            jnp.minimum(memory.length + 1, self.config[BalancedConfig].longest_rally),
+            0,
         )
         ended = row.terminal & row.follows
         # A rally moves with the rows that its first stack needs, which start no transition.
@@ -60,7 +89,9 @@ class Balanced(Sampler):
         usable = self._has_transition(memory.won) | self._has_transition(memory.lost)
         return usable & (stored >= min(rows, memory.won.rows.action.size))
 
-    def sample(self, memory: Memory, key: jax.Array, elapsed: jax.Array) -> tuple[Batch, None]:
+    def sample(
+        self, memory: Memory, key: jax.Array, steps: Any = 0, games: Any = 0
+    ) -> tuple[Batch, None]:
         size, layout = self.batch_size, self.layout
         batches, counts = [], []
         for ring, subkey in zip((memory.won, memory.lost), jax.random.split(key), strict=True):
@@ -70,9 +101,11 @@ class Balanced(Sampler):
             counts.append(jnp.where(batches[-1].window.real[0, 0], count, 0))
         wins, losses = counts
         full = (memory.won.laps > 0).all()
-        enough = (wins > self.config.min_wins // self.shards.count) | (full & (wins > 0))
+        enough = (wins > self.config[BalancedConfig].min_wins // self.shards.count) | (
+            full & (wins > 0)
+        )
         won = jnp.arange(size) < jnp.where(losses == 0, size, jnp.where(enough, size // 2, 0))
         batch = jax.tree.map(
             lambda a, b: jnp.where(won.reshape(-1, *(1,) * (a.ndim - 1)), a, b), *batches
         )
-        return batch._replace(won=won), None
+        return batch._replace(window=batch.window._replace(won=won)), None

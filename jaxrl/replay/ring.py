@@ -6,6 +6,7 @@ overflow a flat 32-bit index. Donate the ring to any jitted function that return
 
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -27,14 +28,14 @@ class Row(NamedTuple):
     """Whatever else the agent keeps of its decision."""
 
 
-class Stretch(NamedTuple):
+class Trajectory(NamedTuple):
     """T consecutive steps of each of B lanes. Every array is [T, B, ...]."""
 
     stacks: jax.Array
     rows: Row
     previous_actions: jax.Array
 
-    def cut(self, start: int, stop: int | None = None) -> "Stretch":
+    def cut(self, start: int, stop: int | None = None) -> "Trajectory":
         """These steps alone."""
         return jax.tree.map(lambda array: array[start:stop], self)
 
@@ -66,6 +67,7 @@ def empty(example: Row, slots: int) -> Ring:
 
 def add(ring: Ring, row: Row, where: jax.Array | bool = True) -> Ring:
     """Append one row [lanes, ...] to each lane for which `where` is set."""
+    chex.assert_tree_shape_prefix(row, ring.head.shape)
     lanes = jnp.arange(len(ring.head))
     slot = jnp.where(where, ring.head, ring.slots)  # past the end, and so dropped
     rows = jax.tree.map(
@@ -84,18 +86,19 @@ def read(ring: Ring, lane: jax.Array, slot: jax.Array) -> Row:
 
 def stacks(ring: Ring, lane: jax.Array, slot: jax.Array, depth: int) -> jax.Array:
     """[B, depth, ...], the stacks that end at [B] slots. A game's first frame fills its past."""
+    chex.assert_rank([lane, slot], 1)
     window = slot[:, None] + jnp.arange(1 - depth, 1)
     first = read(ring, lane[:, None], window).first
     start = jnp.where(first, window, window[:, :1]).max(1, keepdims=True)
     return read(ring, lane[:, None], jnp.maximum(window, start)).frame
 
 
-def stretch(ring: Ring, lane: jax.Array, slot: jax.Array, length: int, depth: int) -> Stretch:
+def trajectory(ring: Ring, lane: jax.Array, slot: jax.Array, length: int, depth: int) -> Trajectory:
     """The `length` steps from each of [B] slots on."""
     slots = slot + jnp.arange(length)[:, None]
     seen = stacks(ring, jnp.tile(lane, length), slots.ravel(), depth)
     seen = seen.reshape(*slots.shape, *seen.shape[1:])
-    return Stretch(seen, read(ring, lane, slots), read(ring, lane, slots - 1).action)
+    return Trajectory(seen, read(ring, lane, slots), read(ring, lane, slots - 1).action)
 
 
 def usable(ring: Ring, depth: int, steps: int) -> tuple[jax.Array, jax.Array]:

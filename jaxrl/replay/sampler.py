@@ -3,23 +3,28 @@
 import abc
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
 from jaxrl.errors import JaxrlError
+from jaxrl.registry import Part
 from jaxrl.replay import ring as rings
 from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.ring import Ring, Row
+from jaxrl.settings import Sections, check_divides
 from jaxrl.shards import ALONE, Shards
 
 
 class Window(NamedTuple):
-    """What followed each of B states. Every field is [B, steps]."""
+    """What followed each of B states. Its arrays are [B, steps]."""
 
     rewards: jax.Array
     terminal: jax.Array
     real: jax.Array
     """True up to a time-out, a seam or the newest row, and false from there on."""
+    won: Any = None
+    """[B], whether the state is from a won rally. Balanced replay alone knows."""
 
 
 class Batch(NamedTuple):
@@ -32,8 +37,6 @@ class Batch(NamedTuple):
     """After n steps, or as many of them as are real."""
     weights: jax.Array
     """Importance weights."""
-    won: jax.Array
-    """From a won rally; balanced replay alone knows."""
     previous_actions: jax.Array
     """[B, 2], those that led to the state and to the next, or −1 at a game's start.
 
@@ -59,24 +62,25 @@ def read_window(ring: Ring, lane: jax.Array, slot: jax.Array, horizon: int) -> W
     return Window(jnp.where(real, after.reward, 0.0), after.terminal & real, real)
 
 
-class Sampler(abc.ABC):
+class Sampler(Part, abc.ABC):
     """Pure functions over a memory, which is a pytree built of rings.
 
     With several shards, each has `lanes` environments and its share of the replay and the batch.
     """
 
-    parts = 1
+    ring_count = 1
     """Rings that divide `replay_size`."""
     span = 1
     """States in one item of a batch."""
 
     def __init__(
-        self, config: ReplayConfig, lanes: int, layout: Layout, shards: Shards = ALONE
+        self, config: Sections, lanes: int, layout: Layout, shards: Shards = ALONE
     ) -> None:
         self.config, self.layout, self.shards = config, layout, shards
-        self.batch_size = config.batch_size // shards.count
-        lanes, parts = lanes * shards.count, self.parts
-        self.slots = config.replay_size // (lanes * parts)
+        replay = config[ReplayConfig]
+        self.batch_size = replay.batch_size // shards.count
+        lanes, parts = lanes * shards.count, self.ring_count
+        self.slots = replay.replay_size // (lanes * parts)
         # Room for a stack, a window, and a choice of states in case one ends a game.
         least = 2 * (layout.stack + layout.n_step)
         if self.slots < least:
@@ -84,6 +88,12 @@ class Sampler(abc.ABC):
                 f"--replay-size must be at least {least * lanes * parts:,} for {lanes} "
                 f"environments, a stack of {layout.stack} and {layout.n_step}-step returns"
             )
+
+    @classmethod
+    def check(cls, config: Any) -> None:
+        check_divides(
+            config.driver.devices, "--devices", config[ReplayConfig].batch_size, "--batch-size"
+        )
 
     @abc.abstractmethod
     def init(self, example: Row) -> Any:
@@ -98,14 +108,17 @@ class Sampler(abc.ABC):
         """Whether there is something to sample, and `rows` rows or a full ring."""
 
     @abc.abstractmethod
-    def sample(self, memory: Any, key: jax.Array, elapsed: jax.Array) -> tuple[Batch, Any]:
-        """A batch, and the ticket that `update` needs. `elapsed` steps or games drive β."""
+    def sample(
+        self, memory: Any, key: jax.Array, steps: Any = 0, games: Any = 0
+    ) -> tuple[Batch, Any]:
+        """A batch, and the indices that `update` needs. The run's progress drives β."""
 
-    def update(self, memory: Any, ticket: Any, errors: jax.Array) -> Any:
+    def update(self, memory: Any, indices: Any, errors: jax.Array) -> Any:
         """Take note of a batch's absolute errors [B]."""
         return memory
 
     def _gather(self, ring: Ring, lane: jax.Array, slot: jax.Array) -> Batch:
+        chex.assert_equal_shape([lane, slot])
         depth, n, horizon = self.layout
         window = read_window(ring, lane, slot, horizon)
         ahead = slot + window.real[:, :n].sum(1)
@@ -117,7 +130,6 @@ class Sampler(abc.ABC):
             window=window,
             next_stacks=rings.stacks(ring, lane, ahead, depth),
             weights=jnp.ones(len(lane)),
-            won=jnp.zeros(len(lane), bool),
             previous_actions=jnp.where(here.first, -1, before.action),
         )
 

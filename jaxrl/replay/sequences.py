@@ -4,6 +4,7 @@ A sequence starts at every `sequence_period`-th slot of a lane and runs on acros
 every step is trained on, however short its game.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -11,19 +12,39 @@ import jax.numpy as jnp
 
 from jaxrl.errors import JaxrlError
 from jaxrl.losses import sequence_priorities
+from jaxrl.replay import SAMPLERS, sum_tree
 from jaxrl.replay import ring as rings
-from jaxrl.replay import sum_tree
 from jaxrl.replay.config import ReplayConfig
-from jaxrl.replay.prioritized import Memory, Prioritized, Ticket
-from jaxrl.replay.ring import Row, Stretch
+from jaxrl.replay.prioritized import Indices, Memory, Prioritized, PriorityConfig
+from jaxrl.replay.ring import Row, Trajectory
 from jaxrl.replay.sampler import Layout, Window, read_window
+from jaxrl.settings import Section, Sections, setting
 from jaxrl.shards import ALONE, Shards
+
+
+@dataclass(frozen=True)
+class SequenceConfig(Section):
+    """R2D2's sequences."""
+
+    burn_in: int = setting(40, "steps that only warm the LSTM up", least=0, most=10**4)
+    sequence_length: int = setting(80, "trained steps after those", least=2, most=10**4)
+    sequence_period: int = setting(40, "steps between sequences' starts", least=1)
+    priority_mix: float = setting(
+        0.9, "η, the largest error's share of a priority", least=0, most=1
+    )
+
+    def check(self) -> None:
+        if self.sequence_period > self.sequence_length:
+            raise JaxrlError(
+                f"--sequence-period {self.sequence_period} must be at most --sequence-length "
+                f"{self.sequence_length}, or some steps are never trained on"
+            )
 
 
 class SequenceBatch(NamedTuple):
     """B sequences of burn-in, then T trained steps, then n that only bootstrap."""
 
-    stretch: Stretch
+    trajectory: Trajectory
     core: jax.Array
     """[B, ...], the state that the actor held before the first frame."""
     window: Window
@@ -35,15 +56,18 @@ class SequenceBatch(NamedTuple):
 class Sequences(Prioritized):
     """Each added row's `extras` is the LSTM state before its frame. Uniform replay is α = 0."""
 
+    sections = (PriorityConfig, SequenceConfig)
+
     def __init__(
-        self, config: ReplayConfig, lanes: int, layout: Layout, shards: Shards = ALONE
+        self, config: Sections, lanes: int, layout: Layout, shards: Shards = ALONE
     ) -> None:
-        self.span = config.burn_in + config.sequence_length + layout.n_step
+        self.settings = settings = config[SequenceConfig]
+        self.span = settings.burn_in + settings.sequence_length + layout.n_step
         # Rows before a sequence that it reads: for its first stack, and the previous action.
         self._history = max(layout.stack - 1, 1)
-        period = config.sequence_period
+        period = settings.sequence_period
         least = period * ((self.span + self._history) // period + 3) * lanes * shards.count
-        if config.replay_size < least:
+        if config[ReplayConfig].replay_size < least:
             raise JaxrlError(
                 f"--replay-size must be at least {least:,} for {lanes * shards.count} "
                 f"environments and sequences of {self.span} steps"
@@ -51,22 +75,33 @@ class Sequences(Prioritized):
         super().__init__(config, lanes, layout, shards)
         self.slots -= self.slots % period
         self._period = period
-        if config.replay == "uniform":
+        if config[ReplayConfig].replay == "uniform":
             self._exponent = 0.0
+
+    @classmethod
+    def check(cls, config: Any) -> None:
+        super().check(config)
+        replay = config[ReplayConfig].replay
+        if replay not in ("uniform", "prioritized"):
+            SAMPLERS[replay]  # a misspelt name gets its own message
+            raise JaxrlError(
+                f"r2d2 replays sequences, which run on across rallies and games, so it cannot use "
+                f"--replay {replay}: choose uniform or prioritized"
+            )
 
     def init(self, example: Row) -> Memory:
         memory = super().init(example._replace(extras=()))
         lanes, *shape = example.extras.shape
         cores = jnp.zeros((lanes, self.slots // self._period, *shape))
         # Blank rows fill the first burn-in, so that a run's very first steps are trained on too.
-        ring = memory.ring._replace(head=memory.ring.head + self.config.burn_in)
+        ring = memory.ring._replace(head=memory.ring.head + self.settings.burn_in)
         return memory._replace(ring=ring, cores=cores)
 
     def add(self, memory: Memory, row: Row) -> Memory:
         slot, period = memory.ring.head, self._period
         lane = jnp.arange(len(slot))
         # A resume without replay starts in mid-game, and nothing leads up to its first row.
-        opening = (memory.ring.laps == 0) & (slot == self.config.burn_in)
+        opening = (memory.ring.laps == 0) & (slot == self.settings.burn_in)
         stored = row._replace(first=row.first | opening, follows=row.follows & ~opening, extras=())
         ring = rings.add(memory.ring, stored)
         place = jnp.where(slot % period == 0, slot // period, self.slots)  # or past the end
@@ -83,21 +118,27 @@ class Sequences(Prioritized):
 
     def ready(self, memory: Memory, rows: int) -> jax.Array:
         ring = memory.ring
-        written = (ring.head - self.config.burn_in).sum()
+        written = (ring.head - self.settings.burn_in).sum()
         enough = (written >= min(rows, ring.rows.action.size)) | (ring.laps > 0).all()
         return enough & (memory.tree[-1].sum() > 0)
 
-    def sample(self, memory: Memory, key: jax.Array, elapsed: jax.Array) -> tuple[Any, Any]:
-        ticket, weights = self._draw(memory, key, elapsed)
-        ring, lane, slot, config = memory.ring, ticket.lane, ticket.slot, self.config
+    def sample(
+        self, memory: Memory, key: jax.Array, steps: Any = 0, games: Any = 0
+    ) -> tuple[Any, Any]:
+        indices, weights = self._draw(memory, key, steps, games)
+        ring, lane, slot, config = memory.ring, indices.lane, indices.slot, self.settings
         trained = slot + config.burn_in + jnp.arange(config.sequence_length)[:, None]
         lanes = jnp.tile(lane, config.sequence_length)
         window = read_window(ring, lanes, trained.ravel(), self.layout.horizon)
-        stretch = rings.stretch(ring, lane, slot, self.span, self.layout.stack)
-        batch = SequenceBatch(stretch, memory.cores[lane, slot // self._period], window, weights)
-        return batch, (ticket, window.real[:, 0].reshape(trained.shape))
+        trajectory = rings.trajectory(ring, lane, slot, self.span, self.layout.stack)
+        batch = SequenceBatch(trajectory, memory.cores[lane, slot // self._period], window, weights)
+        return batch, (indices, window.real[:, 0].reshape(trained.shape))
 
-    def update(self, memory: Memory, ticket: tuple[Ticket, jax.Array], errors: jax.Array) -> Memory:
-        place, real = ticket
-        priorities = sequence_priorities(errors.reshape(real.shape), self.config.priority_mix, real)
+    def update(
+        self, memory: Memory, indices: tuple[Indices, jax.Array], errors: jax.Array
+    ) -> Memory:
+        place, real = indices
+        priorities = sequence_priorities(
+            errors.reshape(real.shape), self.settings.priority_mix, real
+        )
         return super().update(memory, place, priorities)

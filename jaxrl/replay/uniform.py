@@ -1,5 +1,7 @@
 """Uniform replay."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -20,7 +22,9 @@ class Uniform(Sampler):
     def ready(self, memory: Ring, rows: int) -> jax.Array:
         return self._filled(memory, rows)
 
-    def sample(self, memory: Ring, key: jax.Array, elapsed: jax.Array) -> tuple[Batch, None]:
+    def sample(
+        self, memory: Ring, key: jax.Array, steps: Any = 0, games: Any = 0
+    ) -> tuple[Batch, None]:
         return self._gather(memory, *draw(memory, key, self.batch_size, self.layout)), None
 
 

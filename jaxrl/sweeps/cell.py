@@ -5,7 +5,7 @@ import zlib
 from dataclasses import dataclass
 from typing import Any
 
-from jaxrl.runtime.config import Config
+from jaxrl.config.experiment import Config
 
 _LONGEST_NAME = 120
 

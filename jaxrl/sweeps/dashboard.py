@@ -12,10 +12,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from jaxrl.runtime.display import Display
 from jaxrl.sweeps.cell import Cell
 from jaxrl.sweeps.folder import SweepFolder
 from jaxrl.sweeps.status import latest_metrics
+from jaxrl.training.display import Display
 
 _BAR_PERIOD, _LINE_PERIOD = 1.0, 30.0
 

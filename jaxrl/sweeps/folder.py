@@ -7,10 +7,10 @@ from pathlib import Path
 
 import filelock
 
+from jaxrl.config.experiment import Config
 from jaxrl.errors import JaxrlError
-from jaxrl.runtime.config import Config
-from jaxrl.runtime.files import write_text
-from jaxrl.runtime.folder import RunFolder
+from jaxrl.storage.files import write_text
+from jaxrl.storage.folder import RunFolder
 from jaxrl.sweeps.cell import Cell
 
 FORMAT = 1

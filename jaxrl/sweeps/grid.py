@@ -1,6 +1,5 @@
 """From lists of games, seeds and values to a sweep's cells."""
 
-import dataclasses
 import itertools
 import math
 import re
@@ -9,18 +8,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.configure import configure, overrides
+from jaxrl.config.experiment import Config, fields, section_of
+from jaxrl.config.files import read_settings
 from jaxrl.envs.names import rom_title
 from jaxrl.errors import JaxrlError
 from jaxrl.reports.statistics import reference_scores
-from jaxrl.runtime.config import SECTIONS, Config, check_name
-from jaxrl.runtime.config_file import read_settings
-from jaxrl.runtime.folder import RunFolder
 from jaxrl.settings import flag
+from jaxrl.storage.folder import RunFolder
 from jaxrl.sweeps.cell import Cell, spell
+from jaxrl.training.configure import configure, overrides
 
 _MOST_RUNS = 100_000
-_KINDS = {f.name: f.type for section in SECTIONS.values() for f in dataclasses.fields(section)}
 
 
 class Grid:
@@ -81,7 +79,8 @@ class Grid:
 def _check_same(cell: Cell, config: Config) -> None:
     before = cell.config.settings()
     for name, value in config.settings().items():
-        if value != before[name]:
+        # Spinning changes no result, and a sweep of format 1 may record it without having asked.
+        if value != before[name] and name != "keep_awake":
             raise JaxrlError(
                 f"the sweep's run {cell.name} has {flag(name)} {spell(before[name])}, and cannot "
                 f"also have {spell(value)}: use another --out for that"
@@ -93,14 +92,14 @@ def _lists(settings: Mapping[str, Any], vary: Mapping[str, Any]) -> dict[str, li
     lists = {}
     for typed, given in [*settings.items(), *vary.items()]:
         name = typed.replace("-", "_")
-        check_name(name)
+        section_of(name)
         if name in lists:
             raise JaxrlError(f"{flag(name)} is given twice: keep one")
-        values = list(given) if _is_list(given) else [given]
-        if typing.get_origin(_KINDS[name]) is tuple:
+        kind, values = fields()[name][1].type, list(given) if _is_list(given) else [given]
+        if typing.get_origin(kind) is tuple:
             if name in settings and not any(map(_is_list, values)):
                 values = [values]
-        elif _KINDS[name] not in (str, str | None) or name in ("game", "preset"):
+        elif kind not in (str, str | None) or name in ("game", "preset"):
             values = [part for value in values for part in _split(name, value)]
         if not values:
             raise JaxrlError(f"{flag(name)} needs at least one value")

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import psutil
 
 from jaxrl.cores import usable_cores
+from jaxrl.devices.memory_limit import memory_limit
 from jaxrl.errors import JaxrlError
-from jaxrl.runtime.memory_limit import memory_limit
 from jaxrl.sweeps.cell import Cell
 from jaxrl.sweeps.probe import Findings
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxrl.config.experiment import Config
 from jaxrl.errors import JaxrlError
-from jaxrl.runtime.config import Config
 from jaxrl.sweeps.cell import Cell
 from jaxrl.sweeps.child import environment
 
@@ -59,8 +59,8 @@ def probe(cells: Sequence[Cell]) -> Findings:
 def _answer(questions: dict[str, str]) -> dict[str, Any]:
     import jax
 
-    from jaxrl.runtime.capacity import tree_bytes
-    from jaxrl.runtime.programs import Programs
+    from jaxrl.devices.capacity import tree_bytes
+    from jaxrl.devices.programs import Programs
 
     platform, devices, replay = jax.default_backend(), jax.local_device_count(), {}
     for key, name in questions.items():

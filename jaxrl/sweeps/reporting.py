@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxrl.config.experiment import RECENT_GAMES
 from jaxrl.envs.names import rom_title
 from jaxrl.errors import JaxrlError
 from jaxrl.reports import tables
 from jaxrl.reports.comparison import Scored
 from jaxrl.reports.statistics import reference_scores, trailing_mean
-from jaxrl.runtime.config import RECENT_GAMES
-from jaxrl.runtime.files import replacing, write_text
-from jaxrl.runtime.folder import RunFolder
-from jaxrl.runtime.logs import read_log
+from jaxrl.storage.files import replacing, write_text
+from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.logs import read_log
 from jaxrl.sweeps.cell import Cell
 from jaxrl.sweeps.folder import SweepFolder
 from jaxrl.sweeps.results import SweepResult

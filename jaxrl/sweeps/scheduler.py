@@ -6,16 +6,16 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxrl.runtime.config_file import format_settings
-from jaxrl.runtime.display import warn
-from jaxrl.runtime.files import write_text
-from jaxrl.runtime.signals import Signals
+from jaxrl.config.files import format_settings
+from jaxrl.errors import warn
+from jaxrl.storage.files import write_text
 from jaxrl.sweeps.cell import Cell
 from jaxrl.sweeps.child import start_trainer
 from jaxrl.sweeps.dashboard import Dashboard
 from jaxrl.sweeps.folder import SweepFolder
 from jaxrl.sweeps.machine import Machine, Need, Share
 from jaxrl.sweeps.status import is_finished
+from jaxrl.training.signals import Signals
 
 _POLL_PERIOD = 0.2
 

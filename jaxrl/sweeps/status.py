@@ -3,11 +3,11 @@
 import json
 import os
 
+from jaxrl.config.experiment import RECENT_GAMES, Config
 from jaxrl.errors import JaxrlError
-from jaxrl.runtime.config import RECENT_GAMES, Config
-from jaxrl.runtime.folder import RunFolder
-from jaxrl.runtime.logs import Row, read_log
-from jaxrl.runtime.snapshots import Snapshots
+from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.logs import Row, read_log
+from jaxrl.storage.snapshots import Snapshots
 
 _TAIL_BYTES = 2**14
 

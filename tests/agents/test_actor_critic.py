@@ -5,13 +5,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxrl import JaxrlError, losses
-from jaxrl.agents.actor_critic import ActorCritic
-from jaxrl.agents.advantages import estimate, explained_variance
-from jaxrl.agents.agent import Clock
-from jaxrl.configure import configure
+from jaxrl.agents.actor_critic.advantages import estimate, explained_variance
+from jaxrl.agents.actor_critic.agent import ActorCritic
+from jaxrl.agents.interface import Clock
+from jaxrl.config.experiment import Config
 from jaxrl.networks.layers import Mode
 from jaxrl.replay.ring import Row
-from jaxrl.runtime.config import Config
+from jaxrl.training.configure import configure
 from tests.helpers import CLOCK, KEY, VECTORS, random_steps, shaken
 
 SMALL = {"agent": "actor-critic", "mlp": 8, "dense": 8, "stack": 2, "num_envs": 4, "rollout": 6}
@@ -89,9 +89,10 @@ def test_each_ppo_epoch_sees_every_step_once_and_starts_at_a_ratio_of_one(networ
     agent, learner, memory, steps, _ = prepared(**network | settings)
     assert agent.plan(Clock(20, 0), Clock(24, 0)).updates == 4
     assert agent.plan(Clock(24, 0), Clock(28, 0)).updates == 0
-    learn, minibatch, seen, logs = jax.jit(agent.learn), jax.jit(agent._minibatch), [], []
+    learn, minibatch, seen, logs = jax.jit(agent.learn), jax.jit(agent.rollouts.minibatch), [], []
     for _ in range(4):
-        seen += minibatch(learner, memory)[0].rows.frame[..., 0].ravel().tolist()
+        steps_seen, _ = minibatch(memory.ring, (), learner.key, learner.turn)
+        seen += steps_seen.rows.frame[..., 0].ravel().tolist()
         learner, memory, metrics, _ = learn(learner, memory, CLOCK)
         logs.append(metrics)
     assert sorted(seen[:24]) == sorted(seen[24:]) == sorted(steps.frame[:-1, :, 0].ravel())
@@ -104,10 +105,12 @@ def test_popart_keeps_the_values_and_the_policy_and_normalises_the_advantages():
     agent, learner, memory, steps, decisions = prepared(scale="popart", stack=1)
     stats, real = learner.weights.scale, np.array(memory.estimates.real)
     assert stats.mean == pytest.approx(np.array(memory.estimates.returns)[real].mean(), rel=1e-5)
-    judged = agent._run(learner.weights, steps.frame[0][:, None], Mode.ACT, KEY).outputs
-    values = losses.popart_unnormalize(stats, judged.values[:, 0])
+    outputs = agent.network.run(
+        learner.weights.params, {}, steps.frame[0][:, None], Mode.ACT, KEY
+    ).outputs
+    values = losses.popart_unnormalize(stats, outputs.values[:, 0])
     assert_allclose(values, decisions.extras.value[0], atol=1e-5)
-    assert_allclose(jax.nn.softmax(judged.logits), decisions.preferences[0], atol=1e-6)
+    assert_allclose(jax.nn.softmax(outputs.logits), decisions.preferences[0], atol=1e-6)
     raw = memory.estimates.returns - decisions.extras.value[:-1].T
     assert_allclose(memory.estimates.advantages, raw / losses.popart_sigma(stats), atol=1e-5)
 
@@ -134,7 +137,10 @@ def test_settings_that_cannot_work_are_refused(settings, message):
 
 def test_settings_that_do_nothing_are_named(capsys):
     configure("ppo", None, {"game": "Catch", "warmup": 5, "double": True, "discount": 0.5})
-    assert capsys.readouterr().err == "The actor-critic agent makes no use of --warmup, --double.\n"
+    assert capsys.readouterr().err == (
+        "This run makes no use of --warmup (for --agent dqn or r2d2), "
+        "--double (for --target greedy).\n"
+    )
 
 
 def test_explained_variance():

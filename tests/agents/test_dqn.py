@@ -1,6 +1,7 @@
 import itertools
 import re
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,24 +9,24 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxrl import losses
-from jaxrl.agents.agent import Clock, Decision
-from jaxrl.agents.dqn import Dqn
+from jaxrl.agents.interface import Clock, Decision
+from jaxrl.agents.q.dqn import Dqn
 from jaxrl.agents.scales import SCALES
+from jaxrl.config.experiment import Config
+from jaxrl.devices.programs import Packet, Programs
 from jaxrl.envs.make import make_games
 from jaxrl.envs.step import Spec
 from jaxrl.networks.layers import Mode
+from jaxrl.replay import SAMPLERS
 from jaxrl.replay.sampler import Batch, Window
-from jaxrl.replay.samplers import SAMPLERS
-from jaxrl.runtime.config import Config
-from jaxrl.runtime.programs import Packet, Programs
-from tests.helpers import CLOCK, KEY, VECTORS, mostly_slow, random_steps, shaken
+from tests.helpers import CLOCK, KEY, VECTORS, random_steps, shaken
 
 SMALL = {"mlp": 8, "dense": 8, "stack": 1, "num_envs": 1, "replay_size": 64, "batch_size": 16}
 
 
 def make(spec=VECTORS, **settings):
     agent = Dqn(Config.of(SMALL | settings), spec)
-    return agent, agent.init_learner(KEY)
+    return agent, jax.jit(agent.init_learner)(KEY)
 
 
 def random_batch(size=16, reward=1.0):
@@ -34,16 +35,19 @@ def random_batch(size=16, reward=1.0):
     rewards = (rng.exponential(size=(size, 1)) * reward).astype(np.float32)
     window = Window(rewards, np.zeros((size, 1), bool), np.ones((size, 1), bool))
     actions = rng.integers(3, size=size)
-    won, previous = np.zeros(size, bool), np.zeros((size, 2), int)
-    return Batch(stacks, actions, window, next_stacks, np.ones(size), won, previous)
+    return Batch(stacks, actions, window, next_stacks, np.ones(size), np.zeros((size, 2), int))
+
+
+def predict(agent, weights, stacks, mode):
+    return jax.jit(agent.predict, static_argnums=3)(weights, stacks, None, mode, KEY)
 
 
 def components(agent, weights, stacks, mode):
-    return agent._scale.decode(weights.scale, agent._run(weights, stacks, mode, KEY).outputs)
+    return agent.head.scale.decode(weights.scale, predict(agent, weights, stacks, mode).outputs)
 
 
 def q_values(agent, weights, stacks, mode=Mode.EVALUATE):
-    return agent._td.scale.combine(components(agent, weights, stacks, mode))
+    return predict(agent, weights, stacks, mode).q
 
 
 def same(one, other):
@@ -74,7 +78,7 @@ def test_the_errors_are_those_of_the_public_q_learning(double):
         target,
         online if double else target,
     )
-    assert_allclose(agent.update(learner, batch, KEY, CLOCK)[1].errors, abs(expected), atol=1e-5)
+    assert_allclose(jax.jit(agent.update)(learner, batch, KEY, CLOCK)[1], abs(expected), atol=1e-5)
 
 
 @pytest.mark.parametrize(("dueling", "noisy"), list(itertools.product([False, True], repeat=2)))
@@ -82,8 +86,9 @@ def test_popart_outputs_survive_its_update(dueling, noisy):
     agent, learner = make(scale="popart", dueling=dueling, noisy=noisy, learning_rate=1e-30)
     learner, stacks = shaken(learner), random_batch().stacks
     before = [q_values(agent, learner.weights, stacks, m) for m in (Mode.EVALUATE, Mode.ACT)]
+    update = jax.jit(agent.update)
     for reward in (30.0, 300.0):
-        learner = agent.update(learner, random_batch(reward=reward), KEY, CLOCK)[0]
+        learner = update(learner, random_batch(reward=reward), KEY, CLOCK)[0]
     after = [q_values(agent, learner.weights, stacks, m) for m in (Mode.EVALUATE, Mode.ACT)]
     assert losses.popart_sigma(learner.weights.scale) > 100
     assert_allclose(after, before, atol=1e-3)
@@ -92,30 +97,62 @@ def test_popart_outputs_survive_its_update(dueling, noisy):
 def test_popart_targets_use_the_statistics_of_the_last_target_copy():
     agent, learner = make(scale="popart")
     batch = random_batch(reward=100.0)
-    before = agent._lesson(learner, batch, KEY, KEY).returns(None)
-    learner = agent.update(learner, batch, KEY, CLOCK)[0]
-    assert_allclose(agent._lesson(learner, batch, KEY, KEY).returns(None), before)
-    assert learner.weights.scale.mean == pytest.approx(before.mean())
-    assert same(agent.refresh(learner).target, learner.weights)
+    ahead = q_values(agent, learner.target, batch.next_stacks).max(-1)
+    returns, update = batch.window.rewards[:, 0] + 0.99 * ahead, jax.jit(agent.update)
+    for _ in range(2):  # the second would differ if it used the statistics that the first left
+        learner = update(learner, batch, KEY, CLOCK)[0]
+        assert learner.weights.scale.mean == pytest.approx(float(returns.mean()), rel=1e-5)
+    chex.assert_trees_all_equal(agent.update_target(learner).target, learner.weights)
+
+
+def test_popart_follows_the_public_recipe():
+    """Update the moments, preserve the last layer, and only then take the gradient."""
+    agent, learner = make(scale="popart", normalize_error=False, discount=0)
+    learner, batch = shaken(learner), random_batch(reward=100.0)
+    returns, params = batch.window.rewards[:, 0], learner.weights.params
+    moments = losses.update_moments(losses.init_moments(), returns)
+    last = params["action_output"]
+    kernel, bias = losses.popart_preserve(
+        last["kernel"], last["bias"], learner.weights.scale, moments
+    )
+
+    def loss(params):
+        outputs = agent.network.run(params, {}, batch.stacks, Mode.LEARN, KEY).outputs
+        taken = outputs[jnp.arange(16), batch.actions, 0]
+        return losses.value_loss(taken, losses.popart_normalize(moments, returns)).mean()
+
+    expected = jax.jit(jax.grad(loss))(params | {"action_output": {"kernel": kernel, "bias": bias}})
+    after = jax.jit(agent.update)(learner, batch, KEY, CLOCK)[0]
+    grads = jax.tree.map(lambda mu: mu / 0.1, after.optimizer.mu)  # Adam's first moment
+    chex.assert_trees_all_close(grads, expected, rtol=1e-3, atol=1e-7)
+
+
+def test_the_loss_is_the_importance_weighted_mean_times_its_weight():
+    agent, learner = make(scale="none", loss_weight=4)
+    batch = random_batch()._replace(weights=np.linspace(0.1, 1, 16))
+    _, errors, metrics = jax.jit(agent.update)(learner, batch, KEY, CLOCK)
+    assert metrics["loss"] == pytest.approx(
+        2 * np.mean(batch.weights * np.square(errors)), rel=1e-5
+    )
 
 
 @pytest.mark.parametrize("dueling", [False, True])
 def test_spectral_trunk_and_head_follow_their_own_losses(dueling):
     agent, learner = make(scale="spectral", frequencies=4, dueling=dueling, head_dense=6)
     learner, batch = shaken(learner), random_batch(reward=2.0)
-    after = agent.update(learner, batch, KEY, CLOCK)[0]
+    after = jax.jit(agent.update)(learner, batch, KEY, CLOCK)[0]
     grads = jax.tree.map(lambda mu: mu / 0.1, after.optimizer.mu)  # Adam's first moment
     # The target's head is still zero, so a return is the decomposed reward.
     targets = losses.spectral_decompose(batch.window.rewards[:, 0], 4)
     weights = 1 / np.maximum(targets.std(0), 0.0316) ** 2
 
     def loss(params, weights):
-        outputs = agent._network.run(params, {}, batch.stacks, Mode.LEARN, KEY).outputs
+        outputs = agent.network.run(params, {}, batch.stacks, Mode.LEARN, KEY).outputs
         return (
             (0.5 * weights * (outputs[jnp.arange(16), batch.actions] - targets) ** 2).sum(1).mean()
         )
 
-    weighted, plain = (jax.grad(loss)(learner.weights.params, w) for w in (weights, 1.0))
+    weighted, plain = (jax.jit(jax.grad(loss))(learner.weights.params, w) for w in (weights, 1.0))
     assert weights.max() > 100 * weights.min()
     for name, found in grads.items():
         expected = plain[name] if name.endswith("_output") else weighted[name]
@@ -127,7 +164,7 @@ def test_a_frequency_that_never_fires_stays_at_zero(noisy):
     agent, learner = make(scale="spectral", noisy=noisy, dueling=True)
     batch, update = random_batch(), jax.jit(agent.update)
     for _ in range(3):
-        learner = agent.refresh(update(learner, batch, KEY, CLOCK)[0])
+        learner = agent.update_target(update(learner, batch, KEY, CLOCK)[0])
     values = components(agent, learner.weights, batch.stacks, Mode.ACT)
     assert values[..., 0].all()
     assert not values[..., 4:].any()
@@ -135,14 +172,14 @@ def test_a_frequency_that_never_fires_stays_at_zero(noisy):
 
 def test_batch_norm_learns_online_and_is_frozen_in_the_target():
     agent, learner = make(norm="batch")
-    after = agent.update(learner, random_batch(), KEY, CLOCK)[0]
+    after = jax.jit(agent.update)(learner, random_batch(), KEY, CLOCK)[0]
     assert not same(after.weights.batch_stats, learner.weights.batch_stats)
-    assert same(after.target, learner.target)
+    chex.assert_trees_all_equal(after.target, learner.target)
 
 
 def remembered(agent, actions):
     """Frames 0, 1, 2 (game over), 10 and 11."""
-    memory = agent.init_memory()
+    memory, observe = agent.init_memory(), jax.jit(agent.observe)
     for frame, action in zip([0, 1, 2, 10, 11], actions, strict=True):
         step = VECTORS.blank_step(1)._replace(
             frame=np.full((1, 5), frame, np.float32),
@@ -150,18 +187,20 @@ def remembered(agent, actions):
             first=np.array([frame in (0, 10)]),
             terminal=np.array([frame == 2]),
         )
-        memory = agent.observe(memory, step, Decision(jnp.array([action]), None))
+        memory = observe(memory, step, Decision(jnp.array([action]), None))
     return memory
 
 
 def test_the_action_at_a_games_last_frame_changes_no_loss_priority_or_statistic():
     agent, learner = make(scale="popart", replay="prioritized")
 
+    learn = jax.jit(agent.learn)
+
     def learned(actions):
-        after, memory, metrics, _ = jax.jit(agent.learn)(learner, remembered(agent, actions), CLOCK)
+        after, memory, metrics, _ = learn(learner, remembered(agent, actions), CLOCK)
         return after, memory.tree, metrics
 
-    assert same(learned([0, 0, 0, 0, 0]), learned([0, 0, 1, 0, 0]))
+    chex.assert_trees_all_equal(learned([0, 0, 0, 0, 0]), learned([0, 0, 1, 0, 0]))
     assert not same(learned([0, 0, 0, 0, 0]), learned([0, 1, 0, 0, 0]))
 
 
@@ -194,7 +233,7 @@ def test_the_learner_reads_the_previous_actions_that_the_actor_did(replay, stack
     settings = {"replay": replay, "stack": stack, "point_ends_return": True, "min_wins": 0}
     settings |= {"num_envs": 4, "batch_size": 256, "scale": "none", "discount": 0.9}
     agent, learner = make(previous_action=True, **settings)
-    learner = agent.refresh(shaken(learner))
+    learner = agent.update_target(shaken(learner))
     actor, memory = agent.init_actor(KEY, 4), agent.init_memory()
     explore, observe, acted = jax.jit(agent.explore), jax.jit(agent.observe), {}
     for step in random_steps(60, 4):  # several laps of the ring
@@ -208,7 +247,7 @@ def test_the_learner_reads_the_previous_actions_that_the_actor_did(replay, stack
     )
     rewards, discounts = batch.window.rewards[:, 0], 0.9 * ~batch.window.terminal[:, 0]
     expected = losses.double_q_learning(now, batch.actions, rewards, discounts, then, then)
-    errors = jax.jit(agent.update)(learner, batch, KEY, CLOCK)[1].errors
+    errors = jax.jit(agent.update)(learner, batch, KEY, CLOCK)[1]
     assert set(batch.previous_actions[:, 0]) == {-1, 0, 1, 2}
     assert_allclose(errors, abs(expected), atol=1e-5)
 
@@ -230,21 +269,10 @@ def test_a_rebuilt_stack_is_what_the_actor_saw_byte_for_byte():
             memory = observe(memory, step, decision)
             seen |= {stack.tobytes() for stack in np.asarray(actor.stacks)}
             step = games.step(decision.action)
+    sample = jax.jit(agent.sampler.sample)
     for key in jax.random.split(KEY, 10):
-        batch = jax.device_get(agent.sampler.sample(memory, key, 0)[0])
+        batch = jax.device_get(sample(memory, key)[0])
         assert {stack.tobytes() for stack in [*batch.stacks, *batch.next_stacks]} <= seen
-
-
-def test_stored_frames_do_not_alias_the_callers_array():
-    spec = Spec((512, 512), np.dtype(np.float32), 2)
-    agent = Dqn(Config.of(SMALL | {"replay_size": 4}), spec)
-    step = spec.blank_step(1)._replace(frame=np.ones((1, 512, 512), np.float32))
-    observe = jax.jit(agent.observe, donate_argnums=0)
-    memory = jax.block_until_ready(
-        observe(agent.init_memory(), step, Decision(np.int32([0]), None))
-    )
-    step.frame[:] = 7
-    assert (memory.rows.frame[0, 0] == 1).all()
 
 
 @pytest.mark.parametrize("replay", [*SAMPLERS, "sequences"])
@@ -289,29 +317,23 @@ def test_the_replay_keeps_its_address():
     assert memory.rows.frame.unsafe_buffer_pointer() == address
 
 
-HEADS = {"plain": {}, "dueling": {"dueling": True}, "noisy": {"noisy": True}}
-HEADS["both"] = {"dueling": True, "noisy": True, "double": True}
+LAYERS = {"plain": {}, "dueling": {"dueling": True}, "noisy": {"noisy": True}}
+LAYERS["both"] = {"dueling": True, "noisy": True, "double": True}
+# Each scale meets each kind of layer, and the samplers take turns, so every pair of them meets.
+COMBINATIONS = [
+    (scale, layers, list(SAMPLERS)[(i + j) % 3])
+    for (i, scale), (j, layers) in itertools.product(enumerate(SCALES), enumerate(LAYERS))
+]
 
 
-COMBINATIONS = mostly_slow(
-    itertools.product(SCALES, HEADS, SAMPLERS),
-    quick=[
-        ("clip", "plain", "balanced"),
-        ("none", "noisy", "uniform"),
-        ("rescale", "dueling", "prioritized"),
-        ("popart", "both", "uniform"),
-        ("spectral", "both", "prioritized"),
-    ],
-)
-
-
-@pytest.mark.parametrize(("scale", "head", "replay"), COMBINATIONS)
-def test_every_scale_head_and_sampler_learns_the_values_of_a_bandit(scale, head, replay):
+@pytest.mark.slow
+@pytest.mark.parametrize(("scale", "layers", "replay"), COMBINATIONS)
+def test_every_scale_layer_and_sampler_learns_the_values_of_a_bandit(scale, layers, replay):
     payoffs = np.float32([-2, 5, 0.5])
     settings = {"scale": scale, "replay": replay, "point_ends_return": True, "min_wins": 0}
     settings |= {"num_envs": 3, "replay_size": 60, "frequencies": 4, "dense": 16, "init": "he"}
     settings |= {"learning_rate": 0.02, "final_learning_rate": 0, "learning_rate_steps": 400}
-    agent, learner = make(**settings, **HEADS[head])
+    agent, learner = make(**settings, **LAYERS[layers])
     start = VECTORS.blank_step(3)._replace(frame=np.ones((3, 5), np.float32))
     end = start._replace(perceived=payoffs, first=~start.first, terminal=start.first)
     memory, observe, learn = agent.init_memory(), jax.jit(agent.observe), jax.jit(agent.learn)

@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxrl import JaxrlError, losses
-from jaxrl.agents.r2d2 import R2d2
-from jaxrl.presets import PRESETS
-from jaxrl.runtime.capacity import tree_bytes
-from jaxrl.runtime.config import Config
-from jaxrl.runtime.programs import Programs
+from jaxrl.agents.q.r2d2 import R2d2
+from jaxrl.config.experiment import Config
+from jaxrl.config.presets import PRESETS
+from jaxrl.devices.capacity import tree_bytes
+from jaxrl.devices.programs import Programs
 from jaxrl.train import train
 from tests.helpers import CLOCK, KEY, VECTORS, random_steps, shaken
 
@@ -29,22 +29,21 @@ def played(steps=61, **settings):
         actor, decision = exploit(learner.weights, actor, step, 0.5)
         memory = observe(memory, step, decision)
         seen |= dict(zip(step.frame[:, 0].tolist(), np.asarray(decision.preferences), strict=True))
-    batch, (ticket, _) = jax.jit(agent.sampler.sample)(memory, KEY, 0)
-    return agent, learner, jax.device_get(batch), ticket, seen
+    batch, (indices, _) = jax.jit(agent.sampler.sample)(memory, KEY, 0)
+    return agent, learner, jax.device_get(batch), indices, seen
 
 
 def unrolled(agent, weights, batch):
-    outputs = jax.jit(agent._unroll)(weights, batch.stretch, batch.core, KEY).outputs
-    return agent._td.q_values(weights.scale, outputs).reshape(10, 32, 3)
+    return jax.jit(agent._unroll)(weights, batch.trajectory, batch.core, KEY).q.reshape(10, 32, 3)
 
 
 @pytest.mark.parametrize("settings", [{}, {"norm": "batch", "lstm_skip": True, "stack": 1}])
 def test_the_learners_q_values_are_the_actors(settings):
-    agent, learner, batch, ticket, seen = played(**settings)
-    first = batch.stretch.rows.first
+    agent, learner, batch, indices, seen = played(**settings)
+    first = batch.trajectory.rows.first
     assert first[1:3].any() and first[4:].any()  # games start in the burn-in, and after it
-    assert (ticket.slot > 24 - 10).any()  # and sequences run over the ring's end
-    expected = [[seen[x] for x in row] for row in batch.stretch.rows.frame[..., 0].tolist()]
+    assert (indices.slot > 24 - 10).any()  # and sequences run over the ring's end
+    expected = [[seen[x] for x in row] for row in batch.trajectory.rows.frame[..., 0].tolist()]
     assert_allclose(unrolled(agent, learner.weights, batch), expected, atol=1e-5)
 
 
@@ -54,7 +53,7 @@ def test_the_errors_are_those_of_the_papers_equation(double):
     agent, learner, batch, _, _ = played(double=double, **settings)
     batch = batch._replace(weights=np.linspace(0.1, 1, 32, dtype=np.float32))
     online, target = (np.array(unrolled(agent, w, batch)) for w in learner[:2])
-    rows, returns, taken = batch.stretch.rows, np.zeros((5, 32)), np.zeros((5, 32))
+    rows, returns, taken = batch.trajectory.rows, np.zeros((5, 32)), np.zeros((5, 32))
     for t, b in np.ndindex(5, 32):
         now = start = t + 3
         discount = 1.0
@@ -66,9 +65,9 @@ def test_the_errors_are_those_of_the_papers_equation(double):
         taken[t, b] = online[start, b, rows.action[start, b]]
     errors = np.array(losses.rescale(returns) - losses.rescale(taken)) * rows.follows[4:9]
 
-    _, fit, metrics = jax.jit(agent.update)(learner, batch, KEY, CLOCK)
+    _, found, metrics = jax.jit(agent.update)(learner, batch, KEY, CLOCK)
     assert not rows.follows[4:9].all()
-    assert_allclose(fit.errors.reshape(5, 32), abs(errors), atol=2e-5)
+    assert_allclose(found.reshape(5, 32), abs(errors), atol=2e-5)
     assert metrics["loss"] == pytest.approx(((errors**2).sum(0) * batch.weights).mean(), rel=1e-4)
 
 
@@ -78,10 +77,10 @@ def test_burn_in_shapes_the_state_but_takes_no_gradient():
 
     def learned(steps):
         """With the last input lit on these steps alone."""
-        stacks = jnp.array(batch.stretch.stacks).at[..., -1].set(0).at[steps, ..., -1].set(1)
-        lit = batch._replace(stretch=batch.stretch._replace(stacks=stacks))
-        after, fit, _ = update(learner, lit, KEY, CLOCK)
-        return after.optimizer.mu["torso"]["mlp0"]["kernel"][:, -1], fit.loss
+        stacks = jnp.array(batch.trajectory.stacks).at[..., -1].set(0).at[steps, ..., -1].set(1)
+        lit = batch._replace(trajectory=batch.trajectory._replace(stacks=stacks))
+        after, _, metrics = update(learner, lit, KEY, CLOCK)
+        return after.optimizer.mu["torso"]["mlp0"]["kernel"][:, -1], metrics["loss"]
 
     (_, dark), (gradient, loss) = learned(slice(0)), learned(slice(3))
     assert loss != dark
@@ -90,7 +89,7 @@ def test_burn_in_shapes_the_state_but_takes_no_gradient():
 
 
 def test_the_papers_replay_is_refused_on_a_small_machine(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxrl.runtime.capacity.free_bytes", lambda _: 16 * 10**9)
+    monkeypatch.setattr("jaxrl.devices.capacity.free_bytes", lambda _: 16 * 10**9)
     with pytest.raises(JaxrlError, match=r"replay needs 28\.\d+ GB.*lower --replay-size"):
         train("r2d2", out=tmp_path / "run")
 

@@ -1,20 +1,23 @@
 import jax.numpy as jnp
 import pytest
 
-from jaxrl.agents import schedules
-from jaxrl.agents.agent import Clock
-from jaxrl.agents.config import ExplorationConfig, OptimizerConfig, UpdateConfig
+from jaxrl.agents import exploration
+from jaxrl.agents.config import OptimizerConfig
+from jaxrl.agents.exploration import ExplorationConfig
+from jaxrl.agents.interface import Clock
 from jaxrl.agents.optimizer import Optimizer
+from jaxrl.agents.q import periods
+from jaxrl.agents.q.config import UpdateConfig
 
 
 def plans(config, envs, steps):
-    return [schedules.plan(config, Clock(t, 0), Clock(t + envs, 0)) for t in range(0, steps, envs)]
+    return [periods.plan(config, Clock(t, 0), Clock(t + envs, 0)) for t in range(0, steps, envs)]
 
 
 @pytest.mark.parametrize("envs", [1, 4, 10, 20])
 def test_periods_do_not_depend_on_each_other_or_on_the_environments(envs):
     made = plans(UpdateConfig(warmup=0, update_period=10, target_period=501), envs, 5020)
-    assert sum(plan.refresh for plan in made) == 10
+    assert sum(plan.update_target for plan in made) == 10
     assert sum(plan.updates for plan in made) == 502
 
 
@@ -32,21 +35,29 @@ def test_periods_in_games():
         target_period=1,
         updates=200,
     )
-    assert schedules.plan(config, Clock(9, 28), Clock(9, 29)).updates == 0
-    assert schedules.plan(config, Clock(9, 30), Clock(9, 32)) == (400, False, True, False)
-    assert schedules.plan(config, Clock(9, 32), Clock(10, 32)) == (0, False, False, False)
+    assert periods.plan(config, Clock(9, 28), Clock(9, 29)).updates == 0
+    assert periods.plan(config, Clock(9, 30), Clock(9, 32)) == (400, False, True, False)
+    assert periods.plan(config, Clock(9, 32), Clock(10, 32)) == (0, False, False, False)
 
 
 def test_counters_past_32_bits_keep_periods_and_final_values():
     before, after = Clock(2_147_483_640, 0), Clock(2_147_483_704, 0)
-    assert schedules.plan(UpdateConfig(), before, after).updates == 16
-    assert schedules.epsilon(ExplorationConfig(), after.as_floats(), 0, ()) == jnp.float32(0.01)
+    assert periods.plan(UpdateConfig(), before, after).updates == 16
+    assert exploration.epsilon(ExplorationConfig(), after.as_floats(), 0, ()) == jnp.float32(0.01)
 
 
 @pytest.mark.parametrize(("games", "epsilon"), [(0, 1), (30, 1), (32, 0.25), (99, 0.05)])
 def test_exploration_can_shrink_with_each_game_after_the_warm_up(games, epsilon):
     config = ExplorationConfig(epsilon_decay=0.5, epsilon_final=0.05)
-    assert schedules.epsilon(config, Clock(0, games).as_floats(), 30, ()) == pytest.approx(epsilon)
+    assert exploration.epsilon(config, Clock(0, games).as_floats(), 30, ()) == pytest.approx(
+        epsilon
+    )
+
+
+@pytest.mark.parametrize(("steps", "epsilon"), [(0, 1), (20, 1), (70, 0.6), (120, 0.2), (999, 0.2)])
+def test_exploration_can_wait_before_it_falls(steps, epsilon):
+    config = ExplorationConfig(epsilon_delay=20, epsilon_steps=100, epsilon_final=0.2)
+    assert exploration.epsilon(config, Clock(steps, 0).as_floats(), 0, ()) == pytest.approx(epsilon)
 
 
 def first_step(grads, steps=0.0, **settings):
@@ -77,8 +88,8 @@ def test_the_learning_rate_follows_environment_steps():
 
 def test_the_ladder_and_the_decaying_sine():
     ladder = ExplorationConfig(epsilon_schedule="ladder", epsilon_start=0.4)
-    rungs = schedules.epsilon(ladder, Clock(0, 0), 0, jnp.array([0, 0.5, 1]))
+    rungs = exploration.epsilon(ladder, Clock(0, 0), 0, jnp.array([0, 0.5, 1]))
     assert rungs.tolist() == pytest.approx([0.4, 0.4**4.5, 0.4**8], rel=1e-5)
     sine = ExplorationConfig(epsilon_schedule="sine", epsilon_start=0.4, epsilon_final=0.001)
-    found = [schedules.epsilon(sine, Clock(0, g).as_floats(), 0, ()) for g in (0, 16, 47, 4000)]
+    found = [exploration.epsilon(sine, Clock(0, g).as_floats(), 0, ()) for g in (0, 16, 47, 4000)]
     assert found == pytest.approx([0.001, 0.38415, 0.35563, 0.001], rel=1e-4)

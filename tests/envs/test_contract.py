@@ -6,6 +6,7 @@ import pytest
 from jaxrl.envs.atari import envpool_installed
 from jaxrl.envs.config import EnvConfig
 from jaxrl.envs.make import game_seeds, game_spec, make_games
+from tests.helpers import mostly_slow
 
 ADAPTERS = {
     "envpool": {"game": "Breakout", "emulator": "envpool", "max_game_steps": 170},
@@ -74,7 +75,7 @@ def test_one_seed_repeats_and_two_seeds_share_no_environment(config):
     assert not set(histories(1)) & set(histories(2))
 
 
-@pytest.mark.parametrize("steps", [0, 170, 171, 420])
+@pytest.mark.parametrize("steps", mostly_slow([0, 170, 171, 420], quick=[0, 171]))
 def test_restored_games_go_on_as_the_originals_do(config, steps):
     seeds = game_seeds(3, 0)
     with make_games(config, seeds) as original, make_games(config, seeds) as restored:

@@ -23,6 +23,14 @@ def test_a_score_is_not_carried_past_a_time_out():
     assert [(game.score, game.length) for game in finished] == [(10, 2), (10, 2)]
 
 
+def test_by_default_a_game_times_out_after_27000_steps():
+    games = scripted_games(game_of([1] * 27_001))
+    games.reset()
+    while not games.finished:
+        step = games.step(np.array([0]))
+    assert (step.timed_out[0], games.finished[0].length) == (True, 27_000)
+
+
 def test_a_score_covers_all_lives():
     games = scripted_games(game_of([4, 7, 1], lives=[3, 2, 1, 0]), life_ends_return=True)
     steps, finished = play(games, 4)

@@ -14,6 +14,7 @@ from tests.helpers import python
 rng = np.random.default_rng(0)
 X, Q, V, K = (rng.uniform(0.5, 2, s).astype("f") for s in [(4, 4), (4, 4, 4), (5, 4), 4])
 A = rng.integers(4, size=(4, 4))
+Z = np.float32([0, 1, 2, 3])
 ONE, EACH = losses.Moments(*np.float32([1, 2, 3])), losses.Moments(K, K + 1, K)
 
 
@@ -33,6 +34,15 @@ CASES = {
     "vtrace": Case((X, X, V, X, X)),
     "q_learning": Case((Q, A, X, X, Q + 1), learned=(0,)),
     "double_q_learning": Case((Q, A, X, X, Q + 1, -Q), learned=(0,)),
+    "n_step_transition": Case((X, X)),
+    "n_step_q_learning": Case((Q, A, Q, Q, Q + 1, Q / 4), learned=(0,)),
+    "greedy_policy": Case((Q,), free=(0,)),
+    "munchausen": Case((Q, A, X, Q + 1)),
+    "categorical_projection": Case((X, X, Z)),
+    "categorical_q_learning": Case((Q, A[0], K, K, Q + 1, X, Z), learned=(0,)),
+    "hl_gauss_loss": Case((X, K, Z), learned=(0,)),
+    "quantile_loss": Case((X, X / 2, X + 1), learned=(0,)),
+    "quantile_q_learning": Case((Q, X / 2, A[0], K, K, Q + 1, X), learned=(0,)),
     "huber": Case((X,), (0,), (0,)),
     "rescale": Case((X,), (0,), (0,)),
     "unrescale": Case((X,), (0,), (0,)),

@@ -1,14 +1,14 @@
-import re
-
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxrl.networks import convolution, torso, winograd
 from jaxrl.networks.config import NetworkConfig
-from jaxrl.networks.convolution import prefers_product, slice_size
+from jaxrl.networks.context import Context
+from jaxrl.networks.cpu import winograd
 from jaxrl.networks.layers import Mode
 from jaxrl.networks.network import Network
 
@@ -21,31 +21,25 @@ KEY = jax.random.PRNGKey(0)
         ((19, 23), {"convs": "3@4/2,5@3/2"}),
         ((9, 8), {"convs": "3@4/2", "pixels": "centered"}),
         ((14, 15, 3), {"convs": "3@2/1,2@2/3", "norm": "batch"}),
+        ((11, 7), {"convs": "3@4/2,2@3/1", "padding": "same"}),
     ],
 )
-def test_the_matrix_product_is_xlas_convolution_and_has_its_gradient(frame, settings, monkeypatch):
-    stacks = np.random.default_rng(0).integers(256, size=(5, 2, *frame), dtype=np.uint8)
-    network = Network(NetworkConfig(dense=6, init="he", **settings), True, 3)
-    params, stats = jax.jit(network.create)(KEY, stacks)
+def test_the_matrix_product_is_xlas_convolution_and_has_its_gradient(frame, settings):
+    stacks = np.random.default_rng(0).integers(256, size=(8, 2, *frame), dtype=np.uint8)
 
-    def results(product):
+    def results(tuned):
+        network = Network(NetworkConfig(dense=6, init="he", cpu_tuning=tuned, **settings), True, 3)
+        params, stats = jax.jit(network.create)(KEY, stacks[:1])
+
         def loss(params):
             seen = network.run(params, stats, stacks, Mode.LEARN, KEY)
             return jnp.sin(9 * seen.outputs).sum(), seen
 
-        monkeypatch.setattr(torso, "prefers_product", lambda *_: product)
         program = jax.jit(jax.grad(loss, has_aux=True))
-        assert ("conv_general" in str(program.trace(params).jaxpr)) != product
+        assert ("conv_general" in str(program.trace(params).jaxpr)) != tuned
         return program(params)
 
-    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=2e-4), results(True), results(False))
-
-
-def test_other_backends_keep_their_own_convolution(monkeypatch):
-    for backend in ("cpu", "gpu", "tpu"):
-        monkeypatch.setattr(jax, "default_backend", lambda name=backend: name)
-        assert prefers_product(64) == (backend == "cpu")
-        assert slice_size((5120, 4, 84, 84)) == (32 if backend == "cpu" else None)
+    chex.assert_trees_all_close(results(True), results(False), atol=2e-4)
 
 
 @pytest.mark.parametrize(
@@ -84,41 +78,15 @@ def test_the_nature_network_takes_fewer_multiplications_on_a_cpu():
     assert run.lower(params).cost_analysis()["flops"] / 256 < 0.72 * plain
 
 
-@pytest.mark.parametrize("mode", [Mode.LEARN, Mode.BOOTSTRAP])
-@pytest.mark.parametrize("settings", [{"pixels": "foreground"}, {"norm": "batch"}])
-def test_slicing_a_huge_batch_changes_nothing(settings, mode, monkeypatch):
-    stacks = np.random.default_rng(0).integers(256, size=(19, 2, 9, 9), dtype=np.uint8)
-    network = Network(NetworkConfig(convs="3@4/2", dense=6, init="he", **settings), True, 3)
-    params, stats = jax.jit(network.create)(KEY, stacks[:1])
+def test_without_cpu_tuning_a_network_has_forward_derivatives():
+    config = NetworkConfig(convs="3@4/2", dense=4, lstm=3, cpu_tuning=False)
+    network, stacks = Network(config, True, 2), np.full((8, 1, 6, 6), 200, np.uint8)
+    params, stats = jax.jit(network.create)(KEY, stacks)
+    context = Context(network.blank_core(4), *np.zeros((3, 2, 4), bool))
 
-    def results():
-        def loss(params):
-            seen = network.run(params, stats, stacks, mode, KEY)
-            return jnp.sin(seen.outputs).sum(), seen
+    def total(params):
+        return network.run(params, stats, stacks, Mode.ACT, KEY, context).outputs.sum()
 
-        program = jax.jit(jax.grad(loss, has_aux=True))
-        return "scan" in str(program.trace(params).jaxpr), program(params)
-
-    _, whole = results()
-    monkeypatch.setattr(convolution, "_MOST_PIXELS", 0)
-    monkeypatch.setattr(convolution, "_SLICE", 8)
-    sliced, parts = results()
-    assert sliced != ("norm" in settings and mode is Mode.LEARN)
-    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4), whole, parts)
-
-
-def test_the_gradient_of_a_sliced_batch_repeats_no_product(monkeypatch):
-    network, stacks = Network(NetworkConfig(), True, 1), jnp.zeros((128, 4, 84, 84), "uint8")
-    params, stats = jax.eval_shape(network.create, KEY, stacks)
-
-    def products():
-        def loss(params):
-            return network.run(params, stats, stacks, Mode.LEARN, KEY).outputs.sum()
-
-        text = jax.jit(jax.grad(loss)).lower(params).as_text()
-        return "stablehlo.while" in text, len(re.findall(r"dot_general.*batching_dims", text))
-
-    # Three layers forward, three kernels' gradients, and two layers' inputs.
-    assert products() == (False, 8)
-    monkeypatch.setattr(convolution, "_MOST_PIXELS", 0)
-    assert products() == (True, 2 * 8)  # two slices at a time
+    forward = jax.jit(lambda params: jax.jvp(total, (params,), (params,))[1])(params)
+    backward = optax.tree.vdot(jax.jit(jax.grad(total))(params), params)
+    assert forward == pytest.approx(float(backward), rel=1e-4)

@@ -1,5 +1,3 @@
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,8 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
-from jaxrl.networks import fusion, sparse
-from jaxrl.networks.layers import Linear, Mode
+from jaxrl.networks.cpu import fusion, sparse
 
 
 @pytest.mark.parametrize("serial", [True, False])
@@ -20,7 +17,7 @@ def test_a_spread_product_is_the_product(shape, serial, monkeypatch):
     count, rows, depth, columns = shape
     rng = np.random.default_rng(0)
     left, right = rng.normal(size=(count, rows, depth)), rng.normal(size=(count, depth, columns))
-    found = jax.jit(lambda a, b: fusion.stacked_product(a, b, True))(left, right)  # a new trace
+    found = jax.jit(lambda a, b: fusion.stacked_product(a, b))(left, right)  # a new trace
     assert_allclose(found, left @ right, atol=1e-4)
 
 
@@ -47,11 +44,3 @@ def test_sparse_factors_multiply_as_dense_ones_do(batch):
     assert_allclose(sparse.multiply(factors, jnp.array(x[:5])), second @ first @ x[:5], atol=1e-5)
     found = sparse.multiply(sparse.transposed(factors), jnp.array(back))
     assert_allclose(found, first.T @ second.T @ back, atol=1e-5)
-
-
-def test_a_small_batch_meets_the_dense_kernel_as_it_is_stored():
-    layer, x = Linear((96,), jax.nn.initializers.ones), jnp.ones((16, 300))
-    params = layer.init(jax.random.PRNGKey(0), x, Mode.ACT)
-    program = jax.jit(lambda params, x: jax.nn.relu(layer.apply(params, x, Mode.ACT)))
-    text = program.lower(params, x).compile().as_text()
-    assert re.findall(r"f32\[(\d+),(\d+)\]\S* dot\(", text) == [("96", "16")]

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxrl.networks.config import NetworkConfig
-from jaxrl.networks.layers import Linear, Mode
+from jaxrl.networks.layers import Dense, Mode
 from jaxrl.networks.network import Network
 
 KEY, OTHER = jax.random.split(jax.random.PRNGKey(0))
@@ -14,8 +14,8 @@ PICTURES = np.random.default_rng(0).integers(256, size=(6, 2, 12, 12), dtype=np.
 
 def build(stacks=PICTURES, **settings):
     config = NetworkConfig(**{"convs": "4@4/2", "dense": 8} | settings)
-    network = Network(config, stacks.dtype == np.uint8, num_actions=3, components=2)
-    return network, *network.create(KEY, stacks)
+    network = Network(config, stacks.dtype == np.uint8, num_actions=3, size=2)
+    return network, *jax.jit(network.create)(KEY, stacks)
 
 
 @pytest.mark.parametrize(("frame", "channels"), [((84, 84), 4), ((84, 84, 3), 12)])
@@ -24,6 +24,16 @@ def test_the_nature_network_is_unpadded(frame, channels):
     params, _ = jax.eval_shape(network.create, KEY, jnp.zeros((1, 4, *frame), jnp.uint8))
     assert params["torso"]["conv0"]["kernel"].shape == (8, 8, channels, 32)
     assert params["torso"]["dense0"]["kernel"].shape == (512, 3136)
+
+
+@pytest.mark.parametrize(
+    ("init", "variance"), [("glorot", 2 / 500), ("dopamine", 1 / 3**0.5 / 400)]
+)
+def test_the_uniform_initialisers_have_their_variances(init, variance):
+    params = build(np.zeros((1, 1, 400), np.float32), mlp=100, init=init)[1]
+    kernel = params["torso"]["mlp0"]["kernel"]
+    assert kernel.var() == pytest.approx(variance, rel=0.03)
+    assert abs(kernel).max() <= (3 * variance) ** 0.5
 
 
 def test_vectors_get_a_dense_torso():
@@ -64,7 +74,7 @@ def test_noise_by_mode(mode, redrawn, per_row):
 
 
 def test_factorised_noise_has_the_variance_of_its_definition():
-    layer, x = Linear((1,), jax.nn.initializers.zeros, sigma=0.5), jnp.ones((100_000, 4))
+    layer, x = Dense((1,), jax.nn.initializers.zeros, sigma=0.5), jnp.ones((100_000, 4))
     y = layer.apply(layer.init(KEY, x[:1], Mode.ACT), x, Mode.ACT, rngs={"noise": OTHER})
     # σ = σ₀ / sqrt(4), and E f(ε)² = E|ε| = sqrt(2/π).
     m = np.sqrt(2 / np.pi)

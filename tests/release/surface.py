@@ -6,10 +6,10 @@ import inspect
 import json
 from pathlib import Path
 
-from jaxrl.configure import configure
-from jaxrl.presets import PRESETS
-from jaxrl.runtime.config import Config
-from jaxrl.runtime.policy import Policy
+from jaxrl.config.experiment import Config
+from jaxrl.config.presets import PRESETS
+from jaxrl.playing.policy import Policy
+from jaxrl.training.configure import configure
 
 RECORD = Path(__file__).with_name("surface.json")
 COMMANDS = ("train", "evaluate", "watch", "plot", "sweep")

@@ -15,6 +15,8 @@ PINS = Path(__file__).with_name("weights")
 _CATCH = TINY | {"game": "Catch", "reward_scale": 5, "steps": 160}
 _PONG = TINY | {"game": "Pong", "emulator": "ale", "steps": 320, "warmup": 280, "num_envs": 8}
 _PONG |= {"convs": "4@8/4,4@3/2", "batch_size": 16, "replay_size": 480, "preset": "dqn-fast"}
+# A foreground of almost exactly 0 would put new ReLUs on their kink, where rounding decides.
+_PONG |= {"pixels": "centered"}
 _RICH = {"dueling": True, "noisy": True, "double": True, "head_dense": 6, "frequencies": 4}
 _SCALES = ("clip", "none", "rescale", "popart", "spectral")
 

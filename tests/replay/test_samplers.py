@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from jaxrl.replay import SAMPLERS, sum_tree
 from jaxrl.replay import ring as rings
-from jaxrl.replay import sum_tree
-from jaxrl.replay.config import ReplayConfig
-from jaxrl.replay.prioritized import Ticket
+from jaxrl.replay.prioritized import Indices
 from jaxrl.replay.ring import Row
 from jaxrl.replay.sampler import Layout
-from jaxrl.replay.samplers import SAMPLERS
+from tests.helpers import section_config
 
 KEY, NOW = jax.random.PRNGKey(0), np.float32(0)
 
@@ -26,7 +25,7 @@ def row(frame, reward=0, terminal=False, first=False):
 
 
 def filled(kind, rows, size, stack=1, n=1, batch=512, **settings):
-    config = ReplayConfig(replay=kind, replay_size=10**6, batch_size=batch, **settings)
+    config = section_config(replay=kind, replay_size=10**6, batch_size=batch, **settings)
     sampler = SAMPLERS[kind](config, len(rows[0].frame), Layout(stack, n, n))
     sampler.slots = size  # some cases are smaller than a user may ask for
     memory, add = sampler.init(rows[0]), jax.jit(sampler.add)
@@ -131,14 +130,14 @@ def test_the_sum_tree_never_drifts_onto_an_empty_slot():
     assert sum_tree.find(tree, jnp.tile(jnp.array([0, 1]), (len(tree), 1))).tolist() == [5, 1000]
 
 
-def ticket(*slots, lap=0):
-    return Ticket(jnp.zeros(len(slots), int), jnp.array(slots), jnp.full(len(slots), lap))
+def indices(*slots, lap=0):
+    return Indices(jnp.zeros(len(slots), int), jnp.array(slots), jnp.full(len(slots), lap))
 
 
 @pytest.mark.parametrize(("alpha", "weight"), [(0.5, 2.5), (0.0, 1.0)])
 def test_a_new_item_gets_the_exponent_once(alpha, weight):
     sampler, memory = filled("prioritized", counting(0, 1), 8, priority_exponent=alpha)
-    memory = sampler.add(sampler.update(memory, ticket(0), jnp.array([6.25])), row(2))
+    memory = sampler.add(sampler.update(memory, indices(0), jnp.array([6.25])), row(2))
     assert_allclose(sum_tree.get(memory.tree, jnp.arange(3)), [weight, weight, 0], rtol=1e-6)
 
 
@@ -156,7 +155,7 @@ def test_a_late_update_leaves_a_new_item_alone():
 def test_draws_follow_priorities_and_weights_undo_them(steps, weight):
     settings = {"priority_exponent": 1, "importance_exponent": 0.5, "importance_steps": 100}
     sampler, memory = filled("prioritized", counting(0, 2), 8, batch=4000, **settings)
-    memory = sampler.update(memory, ticket(0, 1), jnp.array([1.0, 4.0]))
+    memory = sampler.update(memory, indices(0, 1), jnp.array([1.0, 4.0]))
     batch = drawn(sampler, memory, np.float32(steps))
     assert batch.stacks.mean() == pytest.approx(0.8, abs=0.02)
     assert_allclose(batch.weights, np.where(batch.stacks[:, 0], weight, 1), rtol=1e-5)
@@ -178,19 +177,19 @@ def rallies(*outcomes, length=3):
 
 def test_rare_wins_outlive_common_losses():
     batch = drawn(*filled("balanced", rallies(1, *[-1] * 50), size=8, min_wins=2))
-    assert batch.won.mean() == 0.5
-    assert set(batch.stacks[batch.won, 0]) == {0, 1, 2}
-    assert set(batch.stacks[~batch.won, 0]) == {147, 148, 149, 150, 151, 152}
+    assert batch.window.won.mean() == 0.5
+    assert set(batch.stacks[batch.window.won, 0]) == {0, 1, 2}
+    assert set(batch.stacks[~batch.window.won, 0]) == {147, 148, 149, 150, 151, 152}
 
 
 def test_batches_hold_only_losses_until_there_are_enough_wins():
     batch = drawn(*filled("balanced", rallies(1, -1), size=16, min_wins=3))
-    assert not batch.won.any()
+    assert not batch.window.won.any()
     assert set(batch.stacks[:, 0]) == {3, 4, 5}
 
 
 def test_a_player_who_never_loses_learns_from_wins():
-    assert drawn(*filled("balanced", rallies(1), size=16)).won.all()
+    assert drawn(*filled("balanced", rallies(1), size=16)).window.won.all()
 
 
 def test_a_rally_without_an_outcome_is_dropped_and_a_long_one_keeps_its_end():
@@ -205,7 +204,7 @@ def picture_row(lanes, value=0):
 
 @pytest.mark.parametrize("kind", SAMPLERS)
 def test_a_million_frames_are_stored_once(kind):
-    sampler = SAMPLERS[kind](ReplayConfig(replay_size=10**6), 8, Layout(4, 3, 3))
+    sampler = SAMPLERS[kind](section_config(replay_size=10**6), 8, Layout(4, 3, 3))
     shapes = jax.eval_shape(functools.partial(sampler.init, picture_row(8)))
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
     assert 7.056e9 < size < 7.13e9

@@ -5,18 +5,19 @@ from numpy.testing import assert_allclose
 
 from jaxrl import JaxrlError
 from jaxrl.replay import sum_tree
-from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.ring import Row
 from jaxrl.replay.sampler import Layout
 from jaxrl.replay.sequences import Sequences
+from tests.helpers import section_config
 
 KEY = jax.random.PRNGKey(0)
 SHAPE = {"burn_in": 2, "sequence_length": 4, "sequence_period": 3, "batch_size": 400}
 
 
 def make(stack=2, n=2, **settings):
-    config = ReplayConfig(**SHAPE | {"replay": "prioritized", "replay_size": 19} | settings)
+    config = section_config(**SHAPE | {"replay": "prioritized", "replay_size": 19} | settings)
     sampler = Sequences(config, 1, Layout(stack, n, n))
+    sampler.add, sampler.update = jax.jit(sampler.add), jax.jit(sampler.update)
     return sampler, sampler.init(row(0))
 
 
@@ -31,9 +32,9 @@ def test_the_stored_state_is_the_one_from_before_the_first_frame():
     for x in range(1, 6):
         memory = sampler.add(memory, row(x, x == 1, state=sum(range(x))))
     batch, _ = jax.jit(sampler.sample)(memory, KEY, 0)
-    third = np.argmax(batch.stretch.rows.frame[0] == 3)
+    third = np.argmax(batch.trajectory.rows.frame[0] == 3)
     assert batch.core[third] == 3
-    assert (3 + np.cumsum(batch.stretch.rows.frame[:2, third])).tolist() == [6, 10]
+    assert (3 + np.cumsum(batch.trajectory.rows.frame[:2, third])).tolist() == [6, 10]
 
 
 @pytest.mark.parametrize("stack", [1, 4])
@@ -48,12 +49,12 @@ def test_every_transition_is_trained_on_and_no_sequence_is_torn(stack):
         if not (was_ready := ready):
             continue
         batch, (_, real) = jax.device_get(sample(memory, KEY, 0))
-        frames = batch.stretch.rows.frame
+        frames = batch.trajectory.rows.frame
         assert np.array_equal(frames, np.maximum(frames[-1] + np.arange(-7, 1)[:, None], 0))
         assert frames[-1].max() > frame - 3
         assert np.array_equal(batch.core[:, 0], frames[0])
-        assert np.array_equal(batch.stretch.previous_actions, np.maximum(frames - 1, 0))
-        pairs = zip(frames.ravel(), batch.stretch.stacks.reshape(-1, stack), strict=True)
+        assert np.array_equal(batch.trajectory.previous_actions, np.maximum(frames - 1, 0))
+        pairs = zip(frames.ravel(), batch.trajectory.stacks.reshape(-1, stack), strict=True)
         for newest, seen in {(x, tuple(seen)) for x, seen in pairs if x}:
             start = max(s for s in starts if s <= newest)
             assert seen == tuple(np.maximum(newest + np.arange(1 - stack, 1), start))
@@ -66,8 +67,8 @@ def test_priorities_mix_the_largest_and_the_mean_error_of_real_steps():
     sampler, memory = make(batch_size=1, importance_games=10, **settings)
     for frame in range(1, 7):
         memory = sampler.add(memory, row(frame, frame in (1, 5)))
-    _, ticket = sampler.sample(memory, KEY, 0)
-    memory = sampler.update(memory, ticket, np.float32([2, 3, 10, 999]))
+    _, indices = sampler.sample(memory, KEY, 0)
+    memory = sampler.update(memory, indices, np.float32([2, 3, 10, 999]))
     assert memory.largest == pytest.approx(0.75 * 10 + 0.25 * 5)
     for frame in range(7, 10):
         memory = sampler.add(memory, row(frame))
@@ -75,8 +76,9 @@ def test_priorities_mix_the_largest_and_the_mean_error_of_real_steps():
 
     memory = memory._replace(tree=sum_tree.put(memory.tree, np.arange(2), np.float32([1, 4])))
     sampler = make(importance_games=10, **settings)[0]
+    sample = jax.jit(sampler.sample)
     for games, weight in [(0, 0.5), (5, 4**-0.75), (99, 0.25)]:
-        batch, (place, _) = sampler.sample(memory, KEY, games)
+        batch, (place, _) = sample(memory, KEY, 10**9, games)
         assert_allclose(batch.weights, np.where(place.slot == 0, 1, weight), rtol=1e-5)
         assert np.mean(place.slot == 3) == pytest.approx(0.8, abs=0.06)
 

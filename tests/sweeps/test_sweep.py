@@ -19,7 +19,7 @@ from jaxrl.sweeps.folder import SweepFolder
 from jaxrl.sweeps.grid import Grid
 from jaxrl.sweeps.probe import Findings
 from jaxrl.train import train
-from tests.helpers import ROOT, TINY, contents, flags, python
+from tests.helpers import ROOT, TINY, contents, flags, games_of, python
 
 REPORT = ("report.md", "scores.csv", "summary.csv", "curves.png")
 
@@ -168,6 +168,16 @@ def test_a_failure_stops_nothing_and_a_rerun_does_what_is_missing(started, tmp_p
     assert main([*command, "0-2"]) == 0
     assert started == [f"Catch-seed{n}" for n in (0, 1, 0, 2)]
     assert report(tmp_path).summary[0]["value"] == 1
+
+
+def test_a_released_sweep_is_finished_by_the_command_that_began_it(started, tmp_path):
+    out = shutil.copytree(ROOT / "tests/release/sweep-format-1", tmp_path / "sweep")
+    settings = {"steps": 200, "num_envs": 4, "stack": 1, "warmup": 100, "replay_size": 240}
+    settings |= {"batch_size": 8, "mlp": 4, "dense": 4, "log_every": 100, "tensorboard": False}
+    result = sweep("dqn-fast", games="Catch", seeds="0-1", out=out, **settings)
+    assert started == ["Catch-seed1"]
+    last = games_of(out / "runs/Catch-seed0")[-20:]
+    assert [row["score"] for row in result.scores] == [sum(g["score"] for g in last) / 20, 1]
 
 
 def test_tasks_share_a_folder(started, tmp_path):

@@ -1,0 +1,1 @@
+"""Advantage actor-critic: A2C, PPO and their asynchronous form."""

@@ -1,0 +1,18 @@
+"""The actor-critic's own settings."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from jaxrl.settings import Section, setting
+
+
+@dataclass(frozen=True)
+class PolicyConfig(Section):
+    """The actor-critic."""
+
+    advantage: Literal["gae", "n-step"] = setting("gae", "n-step takes its n from --n-step")
+    gae_lambda: float = setting(0.95, "λ", least=0, most=1)
+    normalize_advantages: bool = setting(False, "to mean 0 and deviation 1 in each minibatch")
+    entropy_weight: float = setting(0.01, "bonus for the policy's entropy", least=0)
+    value_weight: float = setting(0.25, "weight of the mean squared value error", least=0)
+    clip_ratio: float | None = setting(None, "PPO's ε; none is the policy gradient", above=0)

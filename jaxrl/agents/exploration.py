@@ -1,0 +1,46 @@
+"""The schedules of ε, the chance of a random action."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.interface import Clock
+from jaxrl.agents.schedules import linear, per_game
+from jaxrl.settings import Section, setting
+
+
+@dataclass(frozen=True)
+class ExplorationConfig(Section):
+    """ε-greedy exploration."""
+
+    epsilon_schedule: Literal["decay", "ladder", "sine"] = setting(
+        "decay", "ε falls, differs by environment, or swings with the games played"
+    )
+    epsilon_start: float = setting(1.0, "chance of a random action at first", least=0, most=1)
+    epsilon_final: float = setting(0.01, "and in the end", least=0, most=1)
+    epsilon_steps: int = setting(1_000_000, "steps over which ε falls linearly", least=1)
+    epsilon_delay: int = setting(0, "steps before that fall begins", least=0)
+    epsilon_decay: float | None = setting(
+        None, "instead, multiply ε by this after each game past --warmup-games", above=0, most=1
+    )
+    ladder_exponent: float = setting(
+        7.0, "ladder: environment j of K has ε = start^(1 + this · j / (K − 1))", least=0
+    )
+    sine_games: float = setting(10.0, "sine: s in |start · exp(−g / f) sin(g / s)|", above=0)
+    sine_fade: float = setting(400.0, "sine: f, where g counts games", above=0)
+
+
+def epsilon(config: ExplorationConfig, clock: Clock, warmup_games: int, rungs: Any) -> jax.Array:
+    """The chance of a random action: a scalar, or [E] for `rungs` [E] from 0 to 1 on the ladder."""
+    start, final = config.epsilon_start, config.epsilon_final
+    if config.epsilon_schedule == "ladder":
+        return start ** (1 + config.ladder_exponent * rungs)
+    if config.epsilon_schedule == "sine":
+        wave = jnp.exp(-clock.games / config.sine_fade) * jnp.sin(clock.games / config.sine_games)
+        return jnp.maximum(jnp.abs(start * wave), final)
+    if config.epsilon_decay is None:
+        steps = jnp.maximum(clock.steps - float(config.epsilon_delay), 0.0)
+        return linear(start, final, config.epsilon_steps, steps)
+    return per_game(start, final, config.epsilon_decay, clock.games - float(warmup_games))

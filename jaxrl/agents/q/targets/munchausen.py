@@ -1,0 +1,50 @@
+"""The Munchausen target (Vieillard et al. 2020): the log-policy is added to the reward."""
+
+from dataclasses import dataclass
+
+import jax
+
+from jaxrl import losses
+from jaxrl.agents.config import AgentConfig
+from jaxrl.agents.q.targets.target import QValues, Target
+from jaxrl.agents.scales import SCALES
+from jaxrl.errors import JaxrlError
+from jaxrl.settings import Section, setting
+
+
+@dataclass(frozen=True)
+class MunchausenConfig(Section):
+    """The Munchausen target."""
+
+    munchausen_temperature: float = setting(0.03, "τ in π = softmax(Q / τ)", least=1e-6)
+    munchausen_alpha: float = setting(0.9, "α, the weight of τ ln π(a|s)", least=0, most=1)
+    munchausen_floor: float = setting(-1.0, "lower limit on τ ln π(a|s)", most=0)
+
+
+class Munchausen(Target):
+    """π = softmax(Q_target / τ), and the bonus is α clip(τ ln π(a|s), floor, 0) + γ τ H(π(s'))."""
+
+    sections = (MunchausenConfig,)
+
+    @classmethod
+    def check(cls, config: AgentConfig) -> None:
+        values = config.values
+        if SCALES[values.scale](values, config.returns.discount).components > 1:
+            raise JaxrlError(
+                f"--target munchausen cannot be used with --scale {values.scale}, which splits "
+                "rewards into components: its bonus belongs to none of them"
+            )
+
+    def backup(
+        self, q: QValues, actions: jax.Array, discounts: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        settings = self.config[MunchausenConfig]
+        return losses.munchausen(
+            q.target,
+            actions,
+            discounts,
+            q.next_target,
+            settings.munchausen_temperature,
+            settings.munchausen_alpha,
+            settings.munchausen_floor,
+        )

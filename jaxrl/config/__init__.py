@@ -1,0 +1,1 @@
+"""A whole experiment's settings, as flags, files and presets give them."""

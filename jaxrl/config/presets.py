@@ -1,0 +1,388 @@
+"""Named experiments. Each lists only what differs from the settings' defaults."""
+
+from typing import Any, NamedTuple
+
+
+class Preset(NamedTuple):
+    """A line for `--help`, and settings by name."""
+
+    summary: str
+    settings: dict[str, Any]
+
+
+_FAST = {
+    "frame_size": 42,
+    "life_ends_return": True,
+    "convs": "16@6/3,32@4/2",
+    "dense": 128,
+    "norm": "layer",
+    "pixels": "foreground",
+    "init": "he",
+    "replay_size": 100_000,
+    "batch_size": 64,
+    "warmup": 5000,
+    "update_period": 16,
+    "target_period": 1600,
+    "epsilon_steps": 40_000,
+    "n_step": 5,
+    "loss": "huber",
+    "learning_rate": 5e-4,
+    "optimizer_eps": 1e-5,
+    "clip_grad_norm": 10,
+}
+
+_PONG = _FAST | {
+    "steps": 400_000,
+    # Whole blocks of 5x4 pixels, which resize fastest, and the convolutions cover every one.
+    "crop": (35, 15, 0, 0),
+    "frame_size": (32, 40),
+    "actions": "NOOP,RIGHT,LEFT",
+    "point_ends_return": True,
+    "convs": "16@8/4,32@3/2",
+    "dense": 384,
+    "previous_action": True,
+    "replay": "prioritized",
+    "replay_size": 200_000,
+    "importance_exponent": 0,
+    "importance_steps": 0,
+    "target_period": 400,
+    "epsilon_final": 0.001,
+    "epsilon_steps": 25_000,
+    "n_step": 8,
+    "discount": 0.995,
+    "learning_rate": 1e-3,
+    "final_learning_rate": 1e-4,
+    "learning_rate_steps": 260_000,
+}
+
+_STANDARD = {
+    "steps": 10_000_000,
+    "num_envs": 8,
+    "life_ends_return": True,
+    "save_every": 1_000_000,
+}
+
+# Dann and Thangarajah (2021), from the authors' defaults.
+_UNCLIPPED = _STANDARD | {
+    "game": "ExponentialPong",
+    "fire_on_reset": False,
+    "warmup": 50_000,
+    "target_period": 10_000,
+    "n_step": 3,
+    "discount": 0.99 ** (1 / 3),
+    "rescale_eps": 0.01,
+    "learning_rate": 2.5e-5,
+    "optimizer_eps": 1.5625e-4,
+}
+
+# Dopamine's agents and its protocol (Castro et al. 2018).
+_DOPAMINE = {
+    "steps": 50_000_000,
+    "num_envs": 8,
+    "save_every": 1_000_000,
+    "sticky": 0.25,
+    "noops": 0,
+    "fire_on_reset": False,
+    "padding": "same",
+    "init": "dopamine",
+    "warmup": 20_000,
+    "target_period": 8000,
+    "epsilon_delay": 20_000,
+    "epsilon_steps": 250_000,
+    "learning_rate": 5e-5,
+    "optimizer_eps": 3.125e-4,
+}
+
+_DQN_DOPAMINE = _DOPAMINE | {
+    "init": "glorot",
+    "loss_weight": 2,  # ½δ² becomes δ²
+    "learning_rate": 6.25e-5,
+    "optimizer_eps": 1.5e-4,
+}
+
+_C51 = _DOPAMINE | {"head": "categorical", "learning_rate": 2.5e-4}
+
+_QR_DQN = _DOPAMINE | {
+    "head": "quantile",
+    "n_step": 3,
+    "replay": "prioritized",
+    "priority_exponent": 0.5,
+    "importance_exponent": 0.5,
+    "importance_steps": 0,
+}
+
+# The quantiles' embedding multiplies the convolutions' output, ahead of the 512 units.
+_IQN = _DOPAMINE | {"head": "iqn", "n_step": 3, "dense": (), "head_dense": 512}
+
+# Hessel et al. (2018).
+_RAINBOW = _STANDARD | {
+    "steps": 50_000_000,
+    "fire_on_reset": False,
+    "head": "categorical",
+    "dense": (),
+    "head_dense": 512,
+    "dueling": True,
+    "noisy": True,
+    "double": True,
+    "n_step": 3,
+    "replay": "prioritized",
+    "priority_exponent": 0.5,
+    "importance_steps": 50_000_000,
+    "warmup": 20_000,
+    "target_period": 8000,
+    "epsilon_start": 0,
+    "epsilon_final": 0,
+    "learning_rate": 6.25e-5,
+    "optimizer_eps": 1.5e-4,
+}
+
+_BALANCED = {
+    "steps": 300_000,
+    "num_envs": 1,
+    "sticky": 0.25,
+    "noops": 0,
+    "fire_on_reset": False,
+    "max_pool": False,
+    "crop": (35, 16, 0, 0),
+    "actions": "NOOP,RIGHT,LEFT",
+    "point_ends_return": True,
+    "norm": "batch",
+    "replay": "balanced",
+    "replay_size": 80_000,
+    "warmup": 3000,
+    "warmup_games": 30,
+    "period_unit": "games",
+    "update_period": 1,
+    "target_period": 1,
+    "updates": 200,
+    "max_repeats": 4,
+    "epsilon_decay": 0.989,
+    "epsilon_final": 0.05,
+    "discount": 1.0,
+    "won_discount": 1.0,
+    "bootstrap_limit": 0.95,
+    "loss_weight": 64,  # the mean of ½δ² over 32 becomes the sum of δ²
+    "optimizer": "rmsprop",
+    "learning_rate": 3e-5,
+}
+
+_CATCH = _FAST | {
+    "game": "DoublingCatch",
+    "steps": 600_000,
+    "save_every": 300_000,
+    "stack": 1,
+    "norm": "none",
+    "target_period": 800,
+    "n_step": 3,
+    "discount": 0.98,
+    "loss": "squared",
+    "rescale_eps": 0.01,
+    "stats_step": 1e-3,
+    "learning_rate": 3e-4,
+    "optimizer_eps": 1.5e-4,
+    "clip_grad_norm": None,
+}
+
+# Kapturowski et al. (2019).
+_R2D2 = {
+    "agent": "r2d2",
+    "game": "Gravitar",
+    "steps": 2_500_000_000,
+    "save_every": 10_000_000,
+    "num_envs": 256,
+    "log_every": 100_000,
+    "actions": "all",
+    "dense": (),
+    "lstm": 512,
+    "previous_action": True,
+    "previous_reward": True,
+    "head_dense": 512,
+    "dueling": True,
+    "replay": "prioritized",
+    "replay_size": 100_000 * 40,
+    "batch_size": 64,
+    "priority_exponent": 0.9,
+    "importance_exponent": 0.6,
+    "importance_steps": 0,
+    "warmup": 250_000,
+    "update_period": 64 * 80,  # so each step is trained on about once
+    "target_period": 2500 * 64 * 80,
+    "actor_period": 400 * 256,  # 400 steps of each environment
+    "epsilon_schedule": "ladder",
+    "epsilon_start": 0.4,
+    "n_step": 5,
+    "discount": 0.997,
+    "double": True,
+    "loss_weight": 80,  # the mean over time becomes the sum
+    "scale": "rescale",
+    "normalize_error": False,
+    "optimizer_eps": 1e-3,
+    "clip_grad_norm": 40,
+}
+
+_GRAVITAR = _R2D2 | {
+    "steps": 1_000_000,
+    "save_every": 50_000,
+    "num_envs": 1,
+    "log_every": 1000,
+    "actions": "minimal",
+    "life_penalty": 1,
+    "norm": "batch",
+    "previous_action": False,
+    "previous_reward": False,
+    "burn_in": 25,
+    "sequence_length": 45,
+    "sequence_period": 25,
+    "replay_size": 10_000 * 25,
+    "batch_size": 23,
+    "priority_exponent": 0.6,
+    "importance_exponent": 0.4,
+    "importance_games": 1200,
+    "warmup": 45 * 25 + 75,  # 46 sequences
+    "update_period": 24,
+    "updates": 2,
+    "target_period": 1000,
+    "actor_period": 1000,
+    "epsilon_schedule": "sine",
+    "epsilon_final": 0.001,
+    "discount": 0.999**3,
+    "loss_weight": 2 * 45,  # the mean of ½δ² over time becomes the sum of δ²
+    "clip_grad_norm": None,
+    "clip_grad_value": 1,
+}
+
+_R2D2_FAST = _FAST | {
+    "agent": "r2d2",
+    "steps": 400_000,
+    "stack": 1,
+    "lstm": 128,
+    "lstm_skip": True,
+    "previous_action": True,
+    "replay": "prioritized",
+    "burn_in": 4,
+    "sequence_length": 24,
+    "sequence_period": 8,
+    "batch_size": 8,
+    "importance_exponent": 0.5,
+    "importance_steps": 0,
+    "update_period": 32,
+    "double": True,
+    "discount": 0.99,
+    "learning_rate": 1e-3,
+}
+
+_A2C = {
+    "agent": "actor-critic",
+    "game": "KungFuMaster",
+    "steps": 10_000_000,
+    "save_every": 1_000_000,
+    "life_ends_return": True,
+    "init": "he",
+    "advantage": "n-step",
+    "n_step": 5,
+    "optimizer": "rmsprop",
+    "learning_rate": 7e-4,
+    "optimizer_eps": 1e-5,
+    "rmsprop_eps_inside": True,
+    "clip_grad_norm": 0.5,
+}
+
+_PPO = _A2C | {
+    "num_envs": 8,
+    "rollout": 128,
+    "epochs": 4,
+    "minibatches": 4,
+    "advantage": "gae",
+    "normalize_advantages": True,
+    "clip_ratio": 0.1,
+    "value_weight": 0.5,
+    "optimizer": "adam",
+    "learning_rate": 2.5e-4,
+    "final_learning_rate": 0,
+    "learning_rate_steps": 10_000_000,
+}
+
+_KUNGFU = {
+    "agent": "actor-critic",
+    "game": "KungFuMaster",
+    "num_envs": 10,
+    "sticky": 0.25,
+    "noops": 0,
+    "fire_on_reset": False,
+    "max_pool": False,
+    "crop": (60, 30, 5, 0),
+    "frame_size": 42,
+    "reward_scale": 0.01,
+    "scale": "none",
+    "convs": "16@3/2,32@3/2,64@3/2",
+    "dense": 256,
+    "pixels": "foreground",
+    "init": "he",
+    "rollout": 1,
+    "advantage": "n-step",
+    "entropy_weight": 0.001,
+    "value_weight": 1,
+}
+
+_A2C_FAST = {
+    "agent": "actor-critic",
+    "game": "KungFuMaster",
+    "steps": 600_000,
+    "frame_size": 42,
+    "life_ends_return": True,
+    "convs": "16@8/4,32@3/2",
+    "dense": 256,
+    "norm": "layer",
+    "pixels": "foreground",
+    "init": "he",
+    "rollout": 10,
+    "scale": "popart",
+    "learning_rate": 1e-3,
+    "final_learning_rate": 1e-4,
+    "learning_rate_steps": 600_000,
+    "optimizer_eps": 1e-5,
+    "clip_grad_norm": 0.5,
+}
+
+_A2C_LONG = _A2C_FAST | {
+    "steps": 5_000_000,
+    "save_every": 500_000,
+    "learning_rate_steps": 3_000_000,
+}
+
+_A2C_LSTM = _A2C_LONG | {"lstm": 128, "lstm_skip": True, "scale": "clip"}
+
+PRESETS = {
+    "pong": Preset("wins Pong in minutes on two CPU cores (the default)", _PONG),
+    "dqn-fast": Preset("a general CPU recipe (the default for any other game)", _FAST),
+    "dqn": Preset("standard DQN: Nature network, 1M replay", _STANDARD | {"loss_weight": 2}),
+    "dqn-dopamine": Preset("DQN with Dopamine's settings and protocol", _DQN_DOPAMINE),
+    "c51": Preset("C51 with Dopamine's settings and protocol", _C51),
+    "qr-dqn": Preset("QR-DQN with Dopamine's settings and protocol", _QR_DQN),
+    "iqn": Preset("IQN with Dopamine's settings and protocol", _IQN),
+    "rainbow": Preset("Rainbow as in its paper", _RAINBOW),
+    "dqn-rescale": Preset("unclipped rewards by rescaling", _UNCLIPPED | {"scale": "rescale"}),
+    "dqn-popart": Preset("unclipped rewards by PopArt", _UNCLIPPED | {"scale": "popart"}),
+    "dqn-spectral": Preset("unclipped rewards by Spectral DQN", _UNCLIPPED | {"scale": "spectral"}),
+    "pong-balanced": Preset("Pong with win/lose-balanced replay, as first published", _BALANCED),
+    "catch-rescale": Preset("Doubling Catch by rescaling", _CATCH | {"scale": "rescale"}),
+    "catch-popart": Preset("Doubling Catch by PopArt", _CATCH | {"scale": "popart"}),
+    "catch-spectral": Preset("Doubling Catch by Spectral DQN", _CATCH | {"scale": "spectral"}),
+    "r2d2": Preset("recurrent replay DQN as in its paper: 29 GB, billions of frames", _R2D2),
+    "gravitar": Preset("a one-environment R2D2 on Gravitar, as first published", _GRAVITAR),
+    "r2d2-fast": Preset("R2D2 for two CPU cores, on single frames", _R2D2_FAST),
+    "kungfu": Preset("one-step actor-critic on KungFuMaster, after a course program", _KUNGFU),
+    "a2c": Preset("standard A2C: Nature network", _A2C),
+    "ppo": Preset("standard PPO: Nature network", _PPO),
+    "a2c-fast": Preset("A2C with PopArt, for two CPU cores", _A2C_FAST),
+    "a2c-lstm": Preset("a longer a2c-fast, with an LSTM and clipped rewards", _A2C_LSTM),
+    "a2c-popart": Preset("a longer a2c-fast: raw rewards, by PopArt", _A2C_LONG),
+    "a3c": Preset("a2c-fast with asynchronous workers and V-trace", _A2C_FAST | {"workers": 2}),
+}
+# Released names, which keep working.
+PRESETS |= {
+    f"{task}-squash": Preset(
+        f"another name for {task}-rescale", PRESETS[f"{task}-rescale"].settings
+    )
+    for task in ("dqn", "catch")
+}

@@ -1,0 +1,174 @@
+"""Several hosts under `jax.distributed`: joining them, and the little that they tell each other.
+
+Every host must enter each collective, so whatever could differ between them is agreed here. With
+one host, nothing is sent.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxrl.config.experiment import Config
+from jaxrl.devices.cluster import Cluster
+from jaxrl.devices.placement import request_devices
+from jaxrl.envs.step import Outcome
+from jaxrl.errors import JaxrlError
+from jaxrl.settings import flag
+
+_JOIN_SECONDS, _HEARTBEAT_SECONDS, _LEAVE_SECONDS = 300, 60, 30
+_LOOPBACK = ("localhost:", "127.", "[::1]")
+
+
+@contextlib.contextmanager
+def joined(cluster: Cluster, config: Config) -> Iterator[None]:
+    """Be one of the cluster's hosts, all with this config, for the span of this block."""
+    request_devices(config.driver, cluster.hosts)  # before anything starts JAX
+    if cluster.hosts == 1:
+        yield
+        return
+    if config.driver.devices % cluster.hosts:
+        raise JaxrlError(
+            f"--devices ({config.driver.devices}) counts over all hosts, so it must be a multiple "
+            f"of --num-hosts ({cluster.hosts})"
+        )
+    # JAX's handler would take SIGTERM from the run, which saves on it.
+    with _jax_option("jax_enable_preemption_service", False):
+        _connect(cluster)
+    # On JAX 0.12, CPU hosts that resumed from cached programs have hung in a collective.
+    cached = jax.config.values["jax_enable_compilation_cache"] and jax.default_backend() != "cpu"
+    try:
+        with _jax_option("jax_enable_compilation_cache", cached):
+            check_same({k: v for k, v in config.settings().items() if k != "threads"})
+            yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if isinstance(error, JaxrlError) or not any(w in str(error) for w in ("Gloo", "NCCL")):
+            raise
+        raise JaxrlError(
+            "another host was lost, so this one stops: start them all again with --resume"
+        ) from error
+
+
+def own(items: Any) -> Any:
+    """This host's share of a sequence with one item per environment."""
+    share = len(items) // jax.process_count()
+    return items[jax.process_index() * share :][:share]
+
+
+def gather(rows: np.ndarray) -> np.ndarray:
+    """Every host's [N, ...], one after another, as [hosts · N, ...]."""
+    if jax.process_count() == 1:
+        return rows
+    # As bytes, because JAX would narrow 64-bit numbers.
+    data = np.frombuffer(rows.tobytes(), np.uint8)
+    whole = np.asarray(multihost_utils.process_allgather(data, tiled=True))
+    return np.frombuffer(whole.tobytes(), rows.dtype).reshape(-1, *rows.shape[1:])
+
+
+def tell(value: Any) -> list[Any]:
+    """Every host's value, which must be JSON."""
+    data = json.dumps(value).encode()
+    longest = gather(np.array([len(data)])).max()
+    return [json.loads(text) for text in gather(np.array([data], f"S{longest}"))]
+
+
+def check_same(settings: dict[str, Any]) -> None:
+    """Refuse, on every host, settings that are not the same on all."""
+    first, *others = tell(settings)
+    for rank, other in enumerate(others, 1):
+        for name in first | other:
+            if first.get(name) != other.get(name):
+                raise JaxrlError(
+                    f"the hosts differ in {flag(name)}: host 0 has {first.get(name)} and "
+                    f"host {rank} has {other.get(name)}"
+                )
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """If this block, which must enter no collective, is refused on one host, it is on all."""
+    try:
+        yield
+    except (JaxrlError, OSError) as error:
+        tell(str(error))
+        raise
+    for rank, fault in enumerate(tell(None)):
+        if fault is not None:
+            raise JaxrlError(f"on host {rank}: {fault}")
+
+
+def share_news(finished: list[Outcome], envs: int, signal: int) -> tuple[list[Outcome], int]:
+    """The games that have just ended on any host, and any host's signal.
+
+    Each host has `envs` environments, and numbers them from 0.
+    """
+    if jax.process_count() == 1:
+        return finished, signal
+    table = np.zeros((envs, len(Outcome._fields) + 1))
+    table[:, -1] = signal
+    for outcome in finished:
+        table[outcome.env, :-1] = (1, *outcome[1:])
+    table = gather(table)
+    outcomes = [
+        Outcome(env, score, int(length), perceived, positive)
+        for env, (ended, score, length, perceived, positive, _) in enumerate(table.tolist())
+        if ended
+    ]
+    return outcomes, int(table[:, -1].max())
+
+
+@contextlib.contextmanager
+def _jax_option(name: str, value: bool) -> Iterator[None]:
+    before = jax.config.values[name]
+    jax.config.update(name, value)
+    try:
+        yield
+    finally:
+        jax.config.update(name, before)
+
+
+def _connect(cluster: Cluster) -> None:
+    # JAX aborts the process if it cannot listen or connect, so both are tried here first.
+    host, _, port = cluster.coordinator.rpartition(":")
+    address, local = (host.strip("[]"), int(port)), cluster.coordinator.startswith(_LOOPBACK)
+    try:
+        if cluster.rank == 0:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            socket.create_server(address if local else ("", int(port)), family=family).close()
+        else:
+            _wait_for(address)
+    except OSError as error:
+        verb = "reach" if cluster.rank else "listen at"
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+        raise JaxrlError(f"cannot {verb} --coordinator {cluster.coordinator}: {reason}") from None
+    try:
+        jax.distributed.initialize(
+            cluster.coordinator,
+            cluster.hosts,
+            cluster.rank,
+            cluster_detection_method="deactivate",
+            initialization_timeout=_JOIN_SECONDS,
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+            shutdown_timeout_seconds=_LEAVE_SECONDS,
+            coordinator_bind_address=cluster.coordinator if local else None,
+        )
+    except RuntimeError as error:
+        raise JaxrlError(f"cannot join the other hosts: {str(error).splitlines()[0]}") from error
+
+
+def _wait_for(address: tuple[str, int]) -> None:
+    deadline = time.monotonic() + _JOIN_SECONDS
+    while True:
+        try:
+            return socket.create_connection(address, timeout=10).close()
+        except (ConnectionRefusedError, TimeoutError):
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)

@@ -1,0 +1,133 @@
+"""Where arrays live: on one device, or split along one mesh axis over several."""
+
+import collections
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxrl.agents.config import DriverConfig
+from jaxrl.errors import JaxrlError
+from jaxrl.shards import AXIS
+
+WHOLE, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
+
+_EXTRAS = {"gpu": "cuda", "tpu": "tpu"}
+
+
+def keep_to_cpu() -> None:
+    """Leave accelerators unopened. That lasts for the process, so only a command may ask it."""
+    jax.config.update("jax_platforms", "cpu")
+
+
+def request_devices(config: DriverConfig, hosts: int = 1) -> None:
+    """Ask for enough virtual CPU devices. JAX heeds it until it starts."""
+    if config.devices // hosts > max(jax.config.values["jax_num_cpu_devices"], 1):
+        with contextlib.suppress(RuntimeError):  # too late, which `Placement` will report
+            jax.config.update("jax_num_cpu_devices", config.devices // hosts)
+
+
+class Placement:
+    """A run's devices. With one there is no mesh, and functions are simply jitted."""
+
+    def __init__(self, config: DriverConfig) -> None:
+        share = config.devices // jax.process_count()
+        try:
+            found = jax.devices(None if config.device == "auto" else config.device)
+        except RuntimeError:
+            if config.device not in _EXTRAS:
+                raise
+            raise JaxrlError(
+                f"--device {config.device}: JAX sees none. If this machine has one, pip install "
+                f'".[{_EXTRAS[config.device]}]" in the jaxrl clone'
+            ) from None
+        self.platform = platform = found[0].platform
+        by_host = collections.defaultdict(list)
+        for device in found:
+            by_host[device.process_index].append(device)
+        if (seen := min(map(len, by_host.values()))) < share:
+            late = ": set JAX_NUM_CPU_DEVICES before JAX starts" if platform == "cpu" else ""
+            raise JaxrlError(
+                f"--devices {config.devices} needs {share} on each host, but JAX sees {seen} "
+                f"{platform} device(s){late}"
+            )
+        devices = [device for host in sorted(by_host) for device in by_host[host][:share]]
+        self.local = by_host[jax.process_index()][:share] or found[:1]
+        self._mesh = Mesh(np.array(devices), (AXIS,)) if len(devices) > 1 else None
+        self._receive = jax.jit(lambda tree: tree, out_shardings=self.sharding(WHOLE))
+
+    def as_default(self) -> contextlib.AbstractContextManager:
+        """In this block, arrays that name no device go to the run's, which may not be JAX's."""
+        return jax.default_device(self.local[0])
+
+    def compile(
+        self, function: Callable, inputs: tuple, outputs: Any, donate: tuple[int, ...] = ()
+    ) -> Any:
+        """Jit `function`, to run on each device's part. `inputs` and `outputs` are layouts."""
+        if self._mesh:
+            function = jax.shard_map(
+                function, mesh=self._mesh, in_specs=inputs, out_specs=outputs, check_vma=False
+            )
+        return jax.jit(function, donate_argnums=donate)
+
+    def sharding(self, layout: PartitionSpec) -> jax.sharding.Sharding:
+        """The sharding of a `WHOLE` or `SPLIT` array."""
+        if self._mesh:
+            return NamedSharding(self._mesh, layout)
+        return jax.sharding.make_single_device_sharding(self.local[0])
+
+    def shapes(self, tree: Any, layouts: Any = WHOLE) -> Any:
+        """The shapes in `tree`, each with its sharding."""
+        return jax.tree.map(
+            lambda x, layout: jax.ShapeDtypeStruct(
+                x.shape, x.dtype, sharding=self.sharding(layout)
+            ),
+            tree,
+            jax.tree.broadcast(layouts, tree),
+        )
+
+    def send(self, tree: Any, layout: PartitionSpec) -> Any:
+        """Put NumPy arrays on the devices. Of a `SPLIT` one, each host gives its own rows."""
+        if jax.process_count() > 1:
+            return jax.make_array_from_process_local_data(self.sharding(layout), tree)
+        if self._mesh:
+            return jax.device_put(tree, self.sharding(layout))
+        # A compiled call takes its arguments in C++, in a fraction of `device_put`'s time.
+        with jax.transfer_guard_host_to_device("allow"):
+            return self._receive(tree)
+
+    def fetch(self, array: jax.Array) -> np.ndarray:
+        """This host's rows of a `SPLIT` array."""
+        if not self._mesh:
+            with jax.transfer_guard_device_to_host("allow"):
+                return np.asarray(array)
+        parts = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start)
+        return np.concatenate(jax.device_get([part.data for part in parts]))
+
+    def copy_out(self, tree: Any) -> Any:
+        """A copy of `WHOLE` arrays on this host's first device alone."""
+        return copy(jax.tree.map(lambda array: array.addressable_data(0), tree))
+
+
+def layout_of(shapes: Any) -> Any:
+    """An actor or a memory is `SPLIT`, but for its keys and scalars."""
+
+    def choose(path: Any, leaf: Any) -> PartitionSpec:
+        return WHOLE if leaf.ndim == 0 or getattr(path[-1], "name", "") == "key" else SPLIT
+
+    return jax.tree.map_with_path(choose, shapes)
+
+
+def place(array: Any, sharding: jax.sharding.Sharding) -> jax.Array:
+    """A copy, with this sharding, of an array that every host holds whole."""
+    array = np.asarray(array)
+    return copy(jax.make_array_from_callback(array.shape, sharding, array.__getitem__))
+
+
+@jax.jit
+def copy(tree: Any) -> Any:
+    """New buffers, which donating the old ones leaves alone."""
+    return jax.tree.map(jax.numpy.copy, tree)

@@ -1,0 +1,110 @@
+"""Losses for a distribution of returns over fixed atoms. The atoms are the last axis."""
+
+import jax
+import jax.numpy as jnp
+from jax.lax import stop_gradient
+from jax.typing import ArrayLike
+
+from jaxrl.losses._shapes import floats, pick_rows, shaped, with_axis
+
+
+def categorical_projection(
+    values: ArrayLike, probabilities: ArrayLike, support: ArrayLike
+) -> jax.Array:
+    """Share each value's probability between its two nearest atoms (Bellemare et al. 2017).
+
+        m_i = Σ_j p_j max(1 − |clip(v_j, z_0, z_{K−1}) − z_i| / Δz, 0)
+
+    Args:
+        values: [..., M].
+        probabilities: [..., M].
+        support: [K], the atoms z, evenly spaced and rising.
+
+    Returns:
+        [..., K], without gradient.
+
+    >>> categorical_projection([0.25, 9.0], [0.5, 0.5], [0.0, 1.0, 2.0]).tolist()
+    [0.375, 0.125, 0.5]
+    """
+    values, (support, spacing) = with_axis("values", values, "atom"), _atoms(support)
+    probabilities = shaped("probabilities", probabilities, values.shape)
+    values = jnp.clip(values, support[0], support[-1])
+    shares = jnp.maximum(1 - jnp.abs(values[..., None, :] - support[:, None]) / spacing, 0)
+    return stop_gradient((shares * probabilities[..., None, :]).sum(-1))
+
+
+def categorical_q_learning(
+    logits: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    next_logits: ArrayLike,
+    next_policy: ArrayLike,
+    support: ArrayLike,
+) -> jax.Array:
+    """C51's L = −Σ_i m_i log p_i(s, a). No gradient reaches the target.
+
+    m is the projection of the values r + γ z, whose probabilities are Σ_a π(a) p'(s', a).
+
+    Args:
+        logits: [..., A, K].
+        actions: [...], integers.
+        rewards: [...].
+        discounts: [...].
+        next_logits: [..., A, K], from the target network.
+        next_policy: [..., A], π: usually `greedy_policy` of the next Q-values.
+        support: [K], the atoms z, evenly spaced and rising.
+
+    Returns:
+        [...].
+
+    >>> even = [[0.0, 0.0]]
+    >>> round(float(categorical_q_learning(even, 0, 1.0, 0.0, even, [1.0], [0.0, 1.0])), 4)
+    0.6931
+    """
+    logits, (support, _) = floats(logits), _atoms(support)
+    taken = pick_rows(shaped("logits", logits, (*logits.shape[:-1], len(support))), actions)
+    rewards = shaped("rewards", rewards, taken.shape[:-1])[..., None]
+    discounts = shaped("discounts", discounts, taken.shape[:-1])[..., None]
+    policy = shaped("next_policy", next_policy, logits.shape[:-1])[..., None]
+    mixture = (policy * jax.nn.softmax(shaped("next_logits", next_logits, logits.shape))).sum(-2)
+    target = categorical_projection(rewards + discounts * support, mixture, support)
+    return -(target * jax.nn.log_softmax(taken)).sum(-1)
+
+
+def hl_gauss_loss(
+    logits: ArrayLike, targets: ArrayLike, support: ArrayLike, sigma: float = 0.75
+) -> jax.Array:
+    """Cross-entropy against a Gaussian around each target (Farebrother et al. 2024).
+
+        L = −Σ_i m_i log p_i,    m_i ∝ Φ((z_i + Δz/2 − y) / σΔz) − Φ((z_i − Δz/2 − y) / σΔz)
+
+    A target beyond the support counts as its nearest end. No gradient reaches the targets.
+
+    Args:
+        logits: [..., K], for the actions taken.
+        targets: [...], y.
+        support: [K], the bins' centres z, evenly spaced and rising.
+        sigma: σ, in bins.
+
+    Returns:
+        [...].
+
+    >>> round(float(hl_gauss_loss([0.0, 0.0], 0.3, [0.0, 1.0])), 4)
+    0.6931
+    """
+    logits, (support, spacing) = floats(logits), _atoms(support)
+    logits = shaped("logits", logits, (*logits.shape[:-1], len(support)))
+    targets = jnp.clip(shaped("targets", targets, logits.shape[:-1]), support[0], support[-1])
+    edges = jnp.append(support, support[-1] + spacing) - spacing / 2
+    masses = jnp.diff(jax.scipy.special.ndtr((edges - targets[..., None]) / (sigma * spacing)))
+    masses = stop_gradient(masses / masses.sum(-1, keepdims=True))
+    return -(masses * jax.nn.log_softmax(logits)).sum(-1)
+
+
+def _atoms(support: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    """The support and its spacing."""
+    support = floats(support)
+    if support.ndim != 1 or len(support) < 2:
+        raise ValueError(f"support must have shape (K,) with K at least 2, not {support.shape}")
+    return support, (support[-1] - support[0]) / (len(support) - 1)

@@ -1,0 +1,69 @@
+"""Whole games on fresh seeds, with fixed weights."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl.devices.programs import Programs
+from jaxrl.envs.make import game_seeds, make_games
+from jaxrl.envs.names import find_game, rom_title
+from jaxrl.envs.step import Outcome
+from jaxrl.playing.result import Evaluation
+from jaxrl.reports.statistics import confidence_interval, human_normalized
+
+_MOST_AT_ONCE = 32
+
+
+class Played(NamedTuple):
+    """A game, and what it takes to play it again."""
+
+    seed: int
+    outcome: Outcome
+    actions: np.ndarray | None
+    """[length], if the moves were kept."""
+    preferences: np.ndarray | None
+    """[length, A], the Q-values or policy behind each action."""
+
+
+class Player:
+    """Plays with its own games, actor and keys, and so cannot disturb a training run."""
+
+    def __init__(self, programs: Programs, weights: Any) -> None:
+        self.programs, self.weights = programs, weights
+
+    def play(self, games: int, seed: int, keep_moves: bool = False) -> list[Played]:
+        """Each game has an environment to itself, so short games are not favoured."""
+        seeds = game_seeds(games, self.programs.config.run.seed, seed, held_out=True)
+        batches = np.array_split(seeds, -(-games // _MOST_AT_ONCE))
+        return [game for batch in batches for game in self._play(batch.tolist(), keep_moves)]
+
+    def _play(self, seeds: list[int], keep_moves: bool) -> list[Played]:
+        programs, config = self.programs, self.programs.config
+        actor = programs.player_actor(seeds[0], len(seeds))
+        epsilon = np.float32(config.run.eval_epsilon)
+        outcomes: dict[int, Outcome] = {}
+        moves = []
+        with make_games(config.env, seeds) as games:
+            step = games.reset()
+            while len(outcomes) < len(seeds):
+                actor, decision = programs.exploit(self.weights, actor, step, epsilon)
+                step = games.step(np.asarray(decision.action))
+                outcomes = {outcome.env: outcome for outcome in games.finished} | outcomes
+                if keep_moves:
+                    moves.append([np.array(field) for field in decision[:2]])
+        if not keep_moves:
+            return [Played(seed, outcomes[env], None, None) for env, seed in enumerate(seeds)]
+        fields = [np.stack(field) for field in zip(*moves, strict=True)]
+        return [
+            Played(seed, outcomes[env], *(field[: outcomes[env].length, env] for field in fields))
+            for env, seed in enumerate(seeds)
+        ]
+
+
+def summarize(game: str, played: list[Played]) -> Evaluation:
+    """The statistics of these games."""
+    scores = [each.outcome.score for each in played]
+    mean, rom = float(np.mean(scores)), find_game(game).rom
+    normalized = human_normalized(rom, mean) if rom_title(rom) == game else None
+    lengths = [each.outcome.length for each in played]
+    return Evaluation(mean, confidence_interval(scores), normalized, scores, lengths)

@@ -1,0 +1,24 @@
+"""What an evaluation returns."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Raw scores over whole games."""
+
+    mean: float
+    interval: tuple[float, float] | None
+    """The mean's 95% Student-t interval; None for a single game."""
+    human_normalized: float | None
+    """(mean − random) / (human − random); None where those scores are not published."""
+    scores: list[float]
+    lengths: list[int]
+
+    def __str__(self) -> str:
+        text = f"mean score {self.mean:,.2f} over {len(self.scores)} game(s)"
+        if self.interval:
+            text += f", 95% interval {self.interval[0]:,.2f} to {self.interval[1]:,.2f}"
+        if self.human_normalized is not None:
+            text += f", human-normalised {self.human_normalized:.1%}"
+        return text

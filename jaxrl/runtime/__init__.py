@@ -1,1 +1,0 @@
-"""The loop, the run folder, checkpoints and evaluation, for any agent."""

@@ -1,0 +1,1 @@
+"""The run folder on disk: logs, snapshots and arrays."""

@@ -1,0 +1,23 @@
+"""From run folders to a picture of their curves."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxrl.storage.files import replacing
+from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.logs import read_log
+
+
+def plot_runs(folders: Sequence[RunFolder], out: Path, x: str = "steps") -> None:
+    """Overlay the runs, against "steps", "frames" or "time". They may still be training."""
+    from jaxrl.reports.curves import Curves, draw_curves  # Matplotlib is slow to import
+
+    names = [folder.path.resolve().name for folder in folders]
+    if len(set(names)) < len(names):
+        names = [str(folder.path) for folder in folders]
+    runs = [
+        Curves(name, read_log(folder.games), read_log(folder.metrics), read_log(folder.evaluations))
+        for name, folder in zip(names, folders, strict=True)
+    ]
+    with replacing(out) as draft:
+        draw_curves(runs, x).savefig(draft)

@@ -1,0 +1,66 @@
+"""The logs again, as TensorBoard events."""
+
+import struct
+import sys
+import time
+
+from jaxrl.storage.files import AppendOnly
+from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.logs import Row, read_log
+
+# Where PyTorch is installed, tensorboardX would spend seconds importing it just to name a type.
+if _hidden := "torch" not in sys.modules:
+    sys.modules["torch"] = None  # type: ignore[assignment]
+try:
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
+    from tensorboardX.proto.summary_pb2 import Summary
+    from tensorboardX.record_writer import masked_crc32c
+finally:
+    if _hidden:
+        del sys.modules["torch"]
+
+_AXES = ("step", "frames", "seconds")
+
+
+class Board:
+    """One event file, written afresh from the logs at each start, so that curves never break.
+
+    tensorboardX's own writer is not used: its thread dies unseen when the disk fills.
+    """
+
+    def __init__(self, folder: RunFolder, seconds: float) -> None:
+        self._began = time.time() - seconds
+        folder.tensorboard.mkdir(exist_ok=True)
+        for stale in folder.tensorboard.glob("events.out.tfevents.*.jaxrl"):
+            stale.unlink()
+        self._file = AppendOnly(folder.tensorboard / f"events.out.tfevents.{time.time_ns()}.jaxrl")
+        self._append(Event(wall_time=self._began, file_version="brain.Event:2"))
+        # Tells a TensorBoard that is already running to forget the earlier file.
+        self._append(Event(wall_time=self._began, session_log=SessionLog(status=SessionLog.START)))
+        for log, path in (("metrics", folder.metrics), ("evaluations", folder.evaluations)):
+            for row in read_log(path):
+                self.write(log, row)
+
+    def write(self, log: str, row: Row) -> None:
+        """Add a row of "metrics" or "evaluations"."""
+        if log == "evaluations":
+            scalars = {"evaluation/score": row["mean"]}
+        else:
+            scalars = {}
+            for name, value in row.items():
+                if isinstance(value, list):
+                    scalars |= {f"{name}/{i:02}": item for i, item in enumerate(value)}
+                elif name not in _AXES:
+                    scalars[f"train/{name}"] = value
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        when = self._began + row["seconds"]
+        self._append(Event(wall_time=when, step=row["step"], summary=Summary(value=values)))
+
+    def close(self) -> None:
+        """Release the file."""
+        self._file.close()
+
+    def _append(self, event: Event) -> None:
+        data = event.SerializeToString()
+        parts = (struct.pack("<Q", len(data)), data)
+        self._file.append(b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts))

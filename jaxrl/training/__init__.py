@@ -1,0 +1,1 @@
+"""Starting a run, its one loop, and the callbacks beside it."""

@@ -1,0 +1,145 @@
+"""What happens beside training, every so many steps: logging, evaluating, recording and saving."""
+
+import abc
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.config.experiment import RECENT_GAMES
+from jaxrl.devices.programs import Programs
+from jaxrl.playing.evaluation import Played, Player, summarize
+from jaxrl.playing.recording import record
+from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.snapshots import Snapshots
+from jaxrl.training.checkpoints import write_checkpoint, write_weights
+from jaxrl.training.display import Display
+from jaxrl.training.journal import Journal, diverged
+from jaxrl.training.signals import Signals
+from jaxrl.training.state import State
+
+_LEAST_ENTROPY = 0.1
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run in progress, as the loop and its callbacks see it."""
+
+    programs: Programs
+    state: State
+    folder: RunFolder
+    journal: Journal
+    display: Display
+    signals: Signals
+
+    def copy_weights(self) -> Any:
+        """The learner's present weights, which later updates leave alone."""
+        return self.programs.placement.copy_out(self.state.learner.weights)
+
+    def play(self, games: int, keep_moves: bool = False) -> list[Played]:
+        """Whole games with those weights, on seeds that follow from the step."""
+        player = Player(self.programs, self.copy_weights())
+        return player.play(games, self.state.counters.steps, keep_moves)
+
+
+class Callback(abc.ABC):
+    """Runs between two steps, and must not change what the agent sees or learns."""
+
+    name: str
+    """Under which a checkpoint records when it last ran."""
+
+    def __init__(self, period: int) -> None:
+        """`period` is in steps, and 0 is never."""
+        self.period = period
+
+    @abc.abstractmethod
+    def __call__(self, run: Run) -> None:
+        """Do the job."""
+
+    def on_end(self, run: Run, interrupted: bool) -> None:  # noqa: B027 (most do nothing)
+        """After the last step, unless an error ended the run."""
+
+
+class LogMetrics(Callback):
+    """A line of metrics.jsonl. Without evaluations, its score also picks the best weights."""
+
+    name = "log"
+    _warned = False
+
+    def __call__(self, run: Run) -> None:
+        counters, programs = run.state.counters, run.programs
+        run.journal.fetch_metrics()
+        scheduled = jax.device_get(programs.schedules(jax.device_put(counters.clock.as_floats())))
+        row = counters.report() | {name: value.item() for name, value in scheduled.items()}
+        run.journal.write("metrics", row)
+        if row.get("entropy", np.inf) < _LEAST_ENTROPY and not self._warned:
+            self._warned = True
+            run.display.warn(
+                f"The policy's entropy is {row['entropy']:.3f} at step {counters.steps:,}, so it "
+                "has all but stopped exploring. Unless it already plays well, start again with a "
+                "higher --entropy-weight or a lower --learning-rate."
+            )
+        if not programs.config.run.eval_every and counters.games >= RECENT_GAMES:
+            run.state.keep_as_best(run.copy_weights, counters.score or 0.0, by="training")
+
+    def on_end(self, run: Run, interrupted: bool) -> None:
+        # An interrupted run's steps go into the line that its resume will write.
+        counters = run.state.counters
+        if not interrupted and counters.done.get(self.name, 0) < counters.steps:
+            counters.done[self.name] = counters.steps
+            self(run)
+
+
+class Evaluate(Callback):
+    """A line of evaluations.jsonl, whose score picks the best weights."""
+
+    name = "evaluate"
+
+    def __call__(self, run: Run) -> None:
+        config = run.programs.config
+        with run.signals.abandoning():
+            played = run.play(config.run.eval_games)
+        result = summarize(config.env.game, played)
+        run.journal.write("evaluations", {"mean": result.mean, "scores": result.scores})
+        run.state.keep_as_best(run.copy_weights, result.mean, by="evaluation")
+        run.display.say(f"Evaluation at step {run.state.counters.steps:,}: {result}")
+
+
+class RecordVideo(Callback):
+    """One game, in videos/."""
+
+    name = "video"
+
+    def __call__(self, run: Run) -> None:
+        path = run.folder.videos / f"step-{run.state.counters.steps}.mp4"
+        path.parent.mkdir(exist_ok=True)
+        with run.signals.abandoning():
+            (game,) = run.play(1, keep_moves=True)
+            record(run.programs.config.env, game, path)
+
+
+class Save(Callback):
+    """A checkpoint and the weights, unless nothing has happened since the last."""
+
+    name = "save"
+
+    def __init__(self, period: int, checkpoints: Snapshots) -> None:
+        super().__init__(period)
+        self._checkpoints = checkpoints
+        self._saved: tuple | None = None
+
+    def __call__(self, run: Run) -> None:
+        state, counters = run.state, run.state.counters
+        run.journal.commit()
+        if self._saved == (counters.steps, counters.lines):
+            return
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.learner.weights)):
+            raise diverged("weights are", counters.steps)
+        with_replay = run.programs.config.run.save_replay
+        self._checkpoints.save(counters.steps, lambda to: write_checkpoint(to, state, with_replay))
+        Snapshots(run.folder.weights).save(counters.steps, lambda to: write_weights(to, state))
+        self._saved = (counters.steps, counters.lines)
+
+    def on_end(self, run: Run, interrupted: bool) -> None:
+        self(run)

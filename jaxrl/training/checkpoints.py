@@ -1,0 +1,89 @@
+"""Saving a run's state, and bringing it back."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from jaxrl.devices import hosts
+from jaxrl.devices.programs import Programs
+from jaxrl.envs.games import Games
+from jaxrl.envs.make import make_games
+from jaxrl.storage.arrays import read_arrays, read_tree, write_tree
+from jaxrl.training.counters import Counters
+from jaxrl.training.state import State, lags_inline, new_games, new_memory
+
+Warn = Callable[[str], None]
+
+
+def write_checkpoint(path: Path, state: State, with_replay: bool) -> None:
+    """Store the state in the empty folder `path`."""
+    parts = ("learner", "actor", "best", "acting")
+    write_tree(path / "agent", {part: getattr(state, part) for part in parts})
+    if state.games:
+        write_tree(path / "games", _gather_games(state.games))
+    if with_replay:
+        write_tree(path / "replay", state.memory)
+    (path / "tally.json").write_text(json.dumps(dataclasses.asdict(state.counters), indent=1))
+
+
+def read_checkpoint(path: Path, programs: Programs, warn: Warn) -> State:
+    """The state stored in `path`. Whatever cannot be brought back exactly is warned of."""
+    counters = Counters(**json.loads((path / "tally.json").read_text()))
+    learner = programs.learner_shape
+    like = {"learner": learner, "actor": programs.actor_shape, "best": learner.weights}
+    like["acting"] = learner.weights if lags_inline(programs) else ()
+    agent = read_tree(path / "agent", like)
+    if (path / "replay").is_dir():
+        memory = read_tree(path / "replay", programs.memory_shape)
+    else:
+        warn("The checkpoint has no replay, so it fills again first: this resume is not exact.")
+        memory = new_memory(programs)
+    games = _read_games(path / "games", programs, counters.steps, warn)
+    return State(**agent, memory=memory, games=games, counters=counters)
+
+
+def write_weights(path: Path, state: State) -> None:
+    """Store the latest and the best weights in the empty folder `path`."""
+    counters, latest = state.counters, state.learner.weights
+    ranked = counters.best_step is not None
+    write_tree(path / "latest", latest)
+    write_tree(path / "best", state.best if ranked else latest)
+    about = {
+        "latest": {"step": counters.steps, "score": counters.score},
+        "best": {"step": counters.best_step, "score": counters.best_score},
+    }
+    if not ranked:
+        about["best"] = about["latest"]
+    (path / "about.json").write_text(json.dumps(about, indent=1))
+
+
+def _gather_games(games: Games) -> dict[str, np.ndarray]:
+    """One snapshot of all hosts' games, the same however many hosts there are."""
+    saved = games.snapshot()
+    width = saved["actions"].shape[1]
+    saved["actions"] = np.pad(saved["actions"], ((0, 0), (0, max(hosts.tell(width)) - width)))
+    saved["totals"] = saved["totals"].T
+    saved = {name: hosts.gather(array) for name, array in saved.items()}
+    return saved | {"totals": np.ascontiguousarray(saved["totals"].T)}
+
+
+def _read_games(path: Path, programs: Programs, steps: int, warn: Warn) -> Games | None:
+    reason = "were played by asynchronous workers"
+    if not programs.config.driver.workers:
+        saved = read_arrays(path)
+        totals = hosts.own(saved.pop("totals").T).T
+        saved = {name: hosts.own(array) for name, array in saved.items()} | {"totals": totals}
+        games = make_games(programs.config.env, saved["seeds"].tolist())
+        if all(hosts.tell(games.restore(saved))):
+            return games
+        reason = "came out differently" if games.replayable else "use sticky actions"
+        games.close()
+    warn(
+        f"The games in progress cannot be replayed, as they {reason}. They restart, with a "
+        "seam marked in replay: this resume is not exact."
+    )
+    # Their first steps are the seam: no stack or return in replay crosses one.
+    return new_games(programs, steps)

@@ -1,0 +1,85 @@
+"""Everything that a run counts on the host. It is saved as JSON in each checkpoint."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxrl.agents.interface import Clock
+from jaxrl.config.experiment import RECENT_GAMES
+from jaxrl.envs.step import Outcome
+
+_KINDS = ("score", "perceived_score", "positive_score")
+_DECAY = 0.98
+
+
+@dataclass
+class Counters:
+    """Counters, recent scores, and sums of the learner's metrics since they were last logged."""
+
+    steps: int = 0
+    games: int = 0
+    updates: int = 0
+    issued: int = 0
+    """Updates started. `updates` counts them only once their metrics are fetched."""
+    published: int = 0
+    """`issued` when a lagging actor last got the weights."""
+    seconds: float = 0.0
+    recent: list[list[float]] = field(default_factory=list)
+    average: float = 0.0
+    sums: dict[str, Any] = field(default_factory=dict)
+    summed: int = 0
+    best_score: float | None = None
+    best_step: int | None = None
+    best_by: str | None = None
+    """The kind of score that `best_score` is: "training" or "evaluation"."""
+    done: dict[str, int] = field(default_factory=dict)
+    """The step at which each callback last ran."""
+    lines: dict[str, int] = field(default_factory=dict)
+    """The length of each log."""
+
+    @property
+    def clock(self) -> Clock:
+        """Steps and games."""
+        return Clock(self.steps, self.games)
+
+    @property
+    def score(self) -> float | None:
+        """The mean of the recent games, if there are any."""
+        return sum(game[0] for game in self.recent) / len(self.recent) if self.recent else None
+
+    @property
+    def debiased_score(self) -> float:
+        """S / (1 − 0.98^k) after k games, where each game G makes S ← 0.98 S + 0.02 G."""
+        return self.average / (1 - _DECAY**self.games)
+
+    def reached(self, score: float | None) -> bool:
+        """Whether a full window of recent games averages `score`."""
+        return score is not None and self.games >= RECENT_GAMES and (self.score or 0) >= score
+
+    def due(self, name: str, period: int) -> bool:
+        """Whether a multiple of `period` steps has passed since this callback last ran."""
+        return period > 0 and self.steps // period > self.done.get(name, 0) // period
+
+    def add_game(self, outcome: Outcome) -> None:
+        """Count a finished game."""
+        self.games += 1
+        self.recent = [*self.recent, [getattr(outcome, kind) for kind in _KINDS]][-RECENT_GAMES:]
+        self.average = _DECAY * self.average + (1 - _DECAY) * outcome.score
+
+    def add_update(self, metrics: dict[str, np.ndarray]) -> None:
+        """Count an update."""
+        self.updates += 1
+        self.summed += 1
+        for name, value in metrics.items():
+            self.sums[name] = (value.astype(np.float64) + self.sums.get(name, 0.0)).tolist()
+
+    def report(self) -> dict[str, Any]:
+        """Counters, recent scores, and the mean of each metric since the last report."""
+        row: dict[str, Any] = {"games": self.games, "updates": self.updates}
+        if self.recent:
+            row |= dict(zip(_KINDS, np.mean(self.recent, axis=0).tolist(), strict=True))
+            row["debiased_score"] = self.debiased_score
+        row |= {name: np.divide(total, self.summed).tolist() for name, total in self.sums.items()}
+        self.sums, self.summed = {}, 0
+        return row

@@ -1,0 +1,89 @@
+"""A run's record of games, metrics and evaluations, in its logs and for TensorBoard."""
+
+import time
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from jaxrl.agents.interface import Metrics
+from jaxrl.config.experiment import Config
+from jaxrl.envs.make import frames_per_step
+from jaxrl.envs.step import Outcome
+from jaxrl.errors import JaxrlError
+from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.logs import Logs, Row
+from jaxrl.storage.tensorboard import Board
+from jaxrl.training.counters import Counters
+
+# Metrics stay on the device until they are logged, or until this many updates have piled up.
+_MOST_PENDING = 500
+
+
+class Journal:
+    """Counts what the loop reports, and stamps each row with its step and time."""
+
+    def __init__(
+        self,
+        config: Config,
+        counters: Counters,
+        folder: RunFolder,
+        warn: Callable[[str], None],
+        started: float,
+    ) -> None:
+        self._counters, self._origin = counters, started - counters.seconds
+        self._frames_per_step = frames_per_step(config.env)
+        self._pending: list[Metrics] = []
+        self._logs = Logs(folder, counters.lines, warn)
+        self._board = Board(folder, self.seconds) if config.run.tensorboard else None
+
+    @property
+    def seconds(self) -> float:
+        """Time since the command began, plus that of the earlier commands that it continues."""
+        return round(time.monotonic() - self._origin, 3)
+
+    def add_game(self, outcome: Outcome) -> None:
+        """Count and log a finished game."""
+        self._counters.add_game(outcome)
+        self.write("games", outcome._asdict() | {"debiased_score": self._counters.debiased_score})
+
+    def add_update(self, metrics: Metrics) -> None:
+        """Keep the metrics of an update, which may still be running."""
+        self._pending.append(metrics)
+        if len(self._pending) >= _MOST_PENDING:
+            self.fetch_metrics()
+
+    def fetch_metrics(self) -> None:
+        """Wait for the updates so far, and count them."""
+        pending, self._pending = self._pending, []
+        for metrics in jax.device_get(pending):
+            if not np.isfinite(metrics["loss"]):
+                raise diverged("loss is", self._counters.steps)
+            self._counters.add_update(metrics)
+
+    def write(self, log: str, row: Row) -> None:
+        """Add a row to "games", "metrics" or "evaluations"."""
+        steps = self._counters.steps
+        stamp = {"step": steps, "frames": steps * self._frames_per_step, "seconds": self.seconds}
+        self._logs.write(log, stamp | row)
+        if self._board and log != "games":
+            self._board.write(log, stamp | row)
+
+    def commit(self) -> None:
+        """Force the logs to the disk, and bring the counters up to date for a checkpoint."""
+        self.fetch_metrics()
+        self._counters.seconds, self._counters.lines = self.seconds, self._logs.commit()
+
+    def close(self) -> None:
+        """Release the logs."""
+        self._logs.close()
+        if self._board:
+            self._board.close()
+
+
+def diverged(what: str, steps: int) -> JaxrlError:
+    """The error that ends a run whose "loss is" or "weights are" not finite."""
+    return JaxrlError(
+        f"the {what} not finite at step {steps:,}, so the run has stopped and "
+        "nothing more was saved. Try a lower --learning-rate or another --scale"
+    )

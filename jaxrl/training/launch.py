@@ -1,0 +1,210 @@
+"""Starting and resuming a run, and the checks before it."""
+
+import contextlib
+import dataclasses
+import itertools
+import re
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxrl.config.experiment import Config, RunConfig
+from jaxrl.devices import hosts
+from jaxrl.devices.awake import keeping_awake
+from jaxrl.devices.capacity import check_fits
+from jaxrl.devices.cluster import Cluster
+from jaxrl.devices.programs import Programs
+from jaxrl.envs.atari import envpool_installed
+from jaxrl.errors import JaxrlError, warn
+from jaxrl.playing.recording import check_recordable
+from jaxrl.settings import flag
+from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.plots import plot_runs
+from jaxrl.storage.snapshots import Snapshots
+from jaxrl.storage.weights import read_weights
+from jaxrl.training.callbacks import Evaluate, LogMetrics, RecordVideo, Run, Save
+from jaxrl.training.checkpoints import read_checkpoint
+from jaxrl.training.display import Display
+from jaxrl.training.journal import Journal
+from jaxrl.training.loop import Loop
+from jaxrl.training.messages import farewell, introduce
+from jaxrl.training.result import Result
+from jaxrl.training.signals import Signals
+from jaxrl.training.state import State, fresh_state
+from jaxrl.training.timing import Stopwatch
+
+# What a resume may change: but for rounding, nothing here alters what the agent sees or learns.
+_CHANGEABLE = {field.name for field in dataclasses.fields(RunConfig)} - {
+    "preset",
+    "seed",
+    "init_from",
+}
+_CHANGEABLE |= {"threads", "device", "cpu_tuning"}
+
+
+def start_run(
+    config: Config, out: Path | None, cluster: Cluster, quiet: bool, started: float
+) -> Result:
+    """Check everything, and only then make the folder and train."""
+    folder, display = RunFolder(out or _unused_folder(config)), Display(quiet, not cluster.rank)
+    with hosts.joined(cluster, config), contextlib.ExitStack() as stack:
+        with hosts.together():
+            own = _own_folder(folder, stack)
+            own.check_unused(config)
+            programs = _prepare(config)
+            stack.enter_context(programs.placement.as_default())
+            weights = _initial_weights(programs)
+        with hosts.together():
+            stack.enter_context(own.create(config))
+        introduce(programs, display)
+        state = fresh_state(programs, weights)
+        result = _train(programs, state, own, Snapshots(own.checkpoints), display, started)
+        return dataclasses.replace(result, folder=folder.path)
+
+
+def resume_run(
+    folder: RunFolder, config: Config, cluster: Cluster, quiet: bool, started: float
+) -> Result:
+    """Continue from the newest intact checkpoint, under the run's settings or a longer `config`."""
+    display = Display(quiet, not cluster.rank)
+    with hosts.joined(cluster, config), contextlib.ExitStack() as stack:
+        with hosts.together():
+            own = _own_folder(folder, stack)
+            stack.enter_context(own.lock())
+            saved = folder.read_config()
+            _check_changes(saved, config)
+            _check_emulator(config)
+            programs = _prepare(config)
+            stack.enter_context(programs.placement.as_default())
+            checkpoints = Snapshots(folder.checkpoints)
+            path = checkpoints.newest(display.warn)
+            reached = _check_progress(folder, path, saved, config)
+        hosts.check_same({"resume": f"a checkpoint of step {reached:,}"})
+        introduce(programs, display)
+        if changed := folder.changed_libraries():
+            listed = ", ".join(changed)
+            display.warn(f"Libraries have changed ({listed}): this resume may not be exact.")
+        if path is None:
+            display.say("The run has no checkpoint yet, so it starts again from step 0.")
+            state = fresh_state(programs, _initial_weights(programs))
+        else:
+            display.say(f"Resuming from step {reached:,}; replaying the games in progress.")
+            state = read_checkpoint(path, programs, display.warn)
+        if state.counters.reached(config.run.stop_at_score):
+            display.warn(
+                "The run has already reached its score: add --stop-at-score none to go on."
+            )
+        if config != saved or own is not folder:
+            own.write_config(config)
+        checkpoints = checkpoints if own is folder else Snapshots(own.checkpoints)
+        result = _train(programs, state, own, checkpoints, display, started)
+        return dataclasses.replace(result, folder=folder.path)
+
+
+def _own_folder(folder: RunFolder, stack: contextlib.ExitStack) -> RunFolder:
+    """Other hosts run the same loop as host 0, so that they stay in step, in a scratch folder."""
+    if jax.process_index() == 0:
+        return folder
+    return RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxrl-"))))
+
+
+def _check_progress(folder: RunFolder, path: Path | None, saved: Config, config: Config) -> int:
+    if path is None and Snapshots(folder.weights).all():
+        raise JaxrlError(
+            f"{folder.path} has weights but no checkpoint: start a new run with --init-from"
+        )
+    reached = int(path.name.split("-")[-1]) if path else 0
+    if config.run.steps < min(reached, saved.run.steps):
+        raise JaxrlError(f"--steps {config.run.steps:,} is less than the {reached:,} already taken")
+    return reached
+
+
+def _prepare(config: Config) -> Programs:
+    programs = Programs(config)
+    check_fits(programs)
+    if config.run.video_every:
+        check_recordable(config.env)
+    return programs
+
+
+def _initial_weights(programs: Programs) -> Any:
+    source = programs.config.run.init_from
+    if source is None:
+        return None
+    folder = RunFolder(Path(source))
+    folder.read_config()
+    return read_weights(folder, "latest", programs, warn)[0]
+
+
+def _check_changes(saved: Config, config: Config) -> None:
+    before = saved.settings()
+    for name, value in config.settings().items():
+        if value != before[name] and name not in _CHANGEABLE:
+            raise JaxrlError(
+                f"a resume cannot change {flag(name)} from {before[name]} to {value}: "
+                "start a new run, with --init-from to keep the weights"
+            )
+
+
+def _check_emulator(config: Config) -> None:
+    if config.env.emulator == "envpool" and not envpool_installed():
+        raise JaxrlError(
+            'this run uses EnvPool: pip install ".[envpool]" in the jaxrl clone, or start a new '
+            "run with --init-from"
+        )
+
+
+def _train(
+    programs: Programs,
+    state: State,
+    folder: RunFolder,
+    checkpoints: Snapshots,
+    display: Display,
+    started: float,
+) -> Result:
+    settings, counters = programs.config.run, state.counters
+    stopwatch = Stopwatch(folder.profile, settings.profile_steps)
+    save = Save(settings.save_every, checkpoints)
+    # Saving comes last, so that a checkpoint holds what the others did at its step.
+    callbacks = [
+        LogMetrics(settings.log_every),
+        Evaluate(settings.eval_every),
+        RecordVideo(settings.video_every),
+        save,
+    ]
+    spin = settings.keep_awake and programs.placement.platform == "cpu"
+    with Signals(alone=jax.process_count() == 1) as signals:
+        journal = Journal(programs.config, counters, folder, display.warn, started)
+        run = Run(programs, state, folder, journal, display, signals)
+        loop = Loop(run, callbacks, stopwatch)
+        awake = keeping_awake() if spin else contextlib.nullcontext()
+        try:
+            with closing(journal), closing(loop), closing(stopwatch), awake:
+                if settings.init_from and not counters.steps:
+                    save(run)  # from here on the run does not need its source
+                loop.run()
+        except JaxrlError:
+            with contextlib.suppress(OSError):  # the curves may show what went wrong
+                _plot(folder)
+            raise
+        _plot(folder)
+        hosts.tell("saved")  # no host leaves while another still writes
+    counts = counters.score, counters.steps, counters.games
+    result = Result(folder.path, *counts, journal.seconds, stopwatch.times())
+    display.say(farewell(result, programs.config, interrupted=signals.received is not None))
+    signals.pass_on()
+    return result
+
+
+def _plot(folder: RunFolder) -> None:
+    if jax.process_index() == 0:
+        plot_runs([folder], folder.plot)
+
+
+def _unused_folder(config: Config) -> Path:
+    name = re.sub(r"[^\w.-]+", "-", f"{config.env.game}-{config.run.preset}-seed{config.run.seed}")
+    paths = (Path("runs") / (f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))
+    return next(path for path in paths if not path.exists())

@@ -1,0 +1,78 @@
+"""A run's whole state, and how it starts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.devices import hosts
+from jaxrl.devices.placement import copy, place
+from jaxrl.devices.programs import Programs
+from jaxrl.envs.games import Games
+from jaxrl.envs.make import game_seeds, make_games
+from jaxrl.training.counters import Counters
+
+
+@dataclass
+class State:
+    """Everything that the rest of a run depends on."""
+
+    learner: Any
+    actor: Any
+    memory: Any
+    best: Any
+    """The weights that earned `counters.best_score`."""
+    acting: Any
+    """The weights of a synchronous actor that lags by `actor_period`; otherwise ()."""
+    games: Games | None
+    """This host's games; None where workers have their own, which no checkpoint holds."""
+    counters: Counters
+
+    def keep_as_best(self, weights: Callable[[], Any], score: float, by: str) -> None:
+        """Keep a copy of the weights if `score` is the highest so far, or of a new kind."""
+        counters = self.counters
+        if counters.best_score is None or by != counters.best_by or score > counters.best_score:
+            self.best = weights()
+            counters.best_score, counters.best_step, counters.best_by = score, counters.steps, by
+
+
+def fresh_state(programs: Programs, weights: Any = None) -> State:
+    """The state at step 0, around trained weights if they are given."""
+    config = programs.config
+    learner_key, actor_key = jax.random.split(jax.random.PRNGKey(np.uint32(config.run.seed)))
+    learner, actor = jax.tree.map(
+        lambda array, like: place(array, like.sharding),
+        (
+            programs.init_learner(learner_key, jax.device_get(weights)),
+            programs.init_actor(actor_key, config.env.num_envs),
+        ),
+        (programs.learner_shape, programs.actor_shape),
+    )
+    acting = copy(learner.weights) if lags_inline(programs) else ()
+    memory, games = new_memory(programs), new_games(programs, steps=0)
+    return State(learner, actor, memory, copy(learner.weights), acting, games, Counters())
+
+
+def lags_inline(programs: Programs) -> bool:
+    """Whether the state holds a copy of the weights for a synchronous actor."""
+    return programs.config.driver.lagged and not programs.config.driver.workers
+
+
+def new_memory(programs: Programs) -> Any:
+    """An empty one."""
+    # Committed to its devices, like every later memory, so that nothing compiles twice.
+    shardings = jax.tree.map(lambda like: like.sharding, programs.memory_shape)
+    return jax.jit(programs.init_memory, out_shardings=shardings)()
+
+
+def new_games(programs: Programs, steps: int) -> Games | None:
+    """This host's games, just started, on seeds that follow from the run's and from `steps`."""
+    config = programs.config
+    if config.driver.workers:
+        return None
+    seeds = game_seeds(config.env.num_envs, config.run.seed, steps)
+    games = make_games(config.env, hosts.own(seeds))
+    games.reset()
+    return games

@@ -1,0 +1,302 @@
+"""Two virtual devices, and what can be known of GPUs and TPUs without one."""
+
+import os
+import re
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxrl import JaxrlError
+from jaxrl.agents.interface import Clock
+from jaxrl.agents.scales import SCALES
+from jaxrl.config.experiment import Config
+from jaxrl.devices import capacity
+from jaxrl.devices.placement import SPLIT, WHOLE, Placement, layout_of, place
+from jaxrl.devices.programs import Packet, Programs
+from jaxrl.envs.step import Spec
+from jaxrl.evaluate import evaluate
+from jaxrl.networks.layers import Mode
+from jaxrl.replay import sum_tree
+from jaxrl.train import train
+from jaxrl.training import drivers
+from jaxrl.training.loop import Loop
+from tests.helpers import (
+    AGENTS,
+    CLOCK,
+    KEY,
+    TINY,
+    flags,
+    mostly_slow,
+    python,
+    random_steps,
+    shaken,
+    weights_of,
+)
+
+pytestmark = pytest.mark.skipif(jax.device_count() < 2, reason="needs two devices")
+
+PICTURES = Spec((6, 6), np.dtype(np.uint8), 3)
+# RMSprop with a large ε moves in proportion to the gradient, so a wrong sum would show.
+SMALL = TINY | {"convs": "3@3/2", "dense": 6, "stack": 2, "norm": "batch", "pixels": "foreground"}
+SMALL |= {"optimizer": "rmsprop", "optimizer_eps": 1, "learning_rate": 0.1, "frequencies": 3}
+CASES = [(agent, scale) for agent in ("dqn", "r2d2") for scale in SCALES]
+CASES += [("ppo-lstm", scale) for scale in ("clip", "none", "popart")]
+QUICK = [("dqn", "spectral"), ("r2d2", "popart"), ("ppo-lstm", "popart")]
+DATA = {}
+
+
+@pytest.fixture
+def build(monkeypatch):
+    monkeypatch.setattr("jaxrl.devices.programs.game_spec", lambda _: PICTURES)
+    return lambda **settings: Programs(Config.of(SMALL | settings))
+
+
+def pretend_gpu(monkeypatch):
+    """The run's device says that it is a GPU, while JAX's default backend stays the CPU."""
+    init = Placement.__init__
+
+    def on_gpu(placement, config):
+        init(placement, config)
+        placement.platform = "gpu"
+
+    monkeypatch.setattr(Placement, "__init__", on_gpu)
+
+
+def placed(tree, like):
+    return jax.tree.map(lambda array, want: place(array, want.sharding), tree, like)
+
+
+def filled(programs, steps=30):
+    learner = placed(shaken(programs.init_learner(KEY)), programs.learner_shape)
+    actor = placed(programs.init_actor(KEY, 4), programs.actor_shape)
+    memory = programs.init_memory()
+    for step in random_steps(steps, 4, PICTURES):
+        packet = programs.packet(step, Clock(0, 0))
+        actor, memory, _ = programs.collect(learner.weights, actor, memory, packet)
+    return learner, memory, step
+
+
+def halves(batch):
+    """The layout that gives each device half of a batch, whose fields may be time-major."""
+    if hasattr(batch, "trajectory"):
+        window = jax.tree.map(lambda x: x.reshape(-1, 8, x.shape[-1]), batch.window)
+        second = jax.sharding.PartitionSpec(None, *SPLIT)
+        return batch._replace(window=window), type(batch)(second, SPLIT, second, SPLIT)
+    return batch, SPLIT
+
+
+@pytest.mark.parametrize(("agent", "scale"), mostly_slow(CASES, QUICK))
+def test_an_update_on_two_devices_is_the_update_on_one(agent, scale, build):
+    settings = AGENTS[agent] | {"scale": scale, "minibatches": 1, "clip_grad_norm": 0.5}
+    one, two = build(**settings), build(devices=2, **settings)
+    if agent not in DATA:  # the same serves every scale
+        _, memory, step = filled(one)
+        if agent != "ppo-lstm":
+            memory = jax.jit(one.agent.sampler.sample)(memory, KEY, 0)[0]
+        DATA[agent] = jax.device_get(memory), step
+    data, step = DATA[agent]
+    before = jax.device_get(shaken(one.init_learner(KEY)))
+    learner, shared = (placed(before, programs.learner_shape) for programs in (one, two))
+
+    if agent == "ppo-lstm":
+        results = []
+        for programs, start in [(one, learner), (two, shared)]:
+            memory = placed(data, programs.memory_shape)
+            states = programs.prepare(start, memory, programs.packet(step, Clock(0, 0)))
+            results.append(programs.learn(*states, programs.clock(Clock(0, 0)))[::2])
+    else:
+        batch = data._replace(weights=np.linspace(0.2, 1, 8, dtype=np.float32))
+        results = [jax.jit(one.agent.update)(learner, batch, KEY, CLOCK)[::2]]
+
+        def update(learner, batch):
+            window = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), batch.window)
+            return two.agent.update(learner, batch._replace(window=window), KEY, CLOCK)[::2]
+
+        batch, layout = halves(batch)
+        results.append(two.placement.compile(update, (WHOLE, layout), WHOLE)(shared, batch))
+
+    kernels = (x.weights.params["torso"]["conv0"]["kernel"] for x in (before, results[0][0]))
+    assert abs(np.subtract(*kernels)).max() > 2e-5
+    chex.assert_trees_all_close(*results, rtol=1e-3, atol=2e-6)
+    for leaf in jax.tree.leaves(results[1]):
+        assert np.array_equal(*(shard.data for shard in leaf.addressable_shards))
+
+
+def test_shards_explore_and_draw_apart_and_share_one_scale_of_importance(build):
+    settings = {"replay": "prioritized", "importance_exponent": 1, "batch_size": 64}
+    programs = build(devices=2, **settings)
+    memory, sampler = filled(programs)[1], programs.agent.sampler
+    assert not np.array_equal(*memory.ring.rows.action.reshape(2, -1))
+
+    def draw(memory):
+        shard = jax.lax.axis_index("data")
+        weights = jnp.array([[1.0, 3.0], [5.0, 5.0]])[shard]
+        tree = sum_tree.put(sum_tree.empty(120), jnp.array([3, 4]), weights)
+        memory = memory._replace(tree=tree)
+        batch, indices = sampler.sample(memory, KEY, 0)
+        largest = sampler.update(memory, indices, jnp.full(32, 7.0 + shard)).largest
+        return batch.weights, indices.slot, largest[None]
+
+    program = programs.placement.compile(draw, (layout_of(memory),), SPLIT)
+    weights, slots, largest = jax.device_get(program(memory))
+    # The chances within the shards are 1/4 and 3/4, and 1/2 and 1/2.
+    assert_allclose(weights[:32], np.where(slots[:32] == 3, 1, 1 / 3), rtol=1e-5)
+    assert_allclose(weights[32:], 0.5, rtol=1e-5)
+    assert_allclose(largest, [8, 8], rtol=1e-5)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("agent", ["dqn", "r2d2", "ppo-lstm"])
+def test_programs_lower_for_accelerators_with_no_callback(agent, precision, build, monkeypatch):
+    devices = 1 + (precision == "bfloat16")
+    pretend_gpu(monkeypatch)
+    programs = build(precision=precision, devices=devices, **AGENTS[agent])
+    learner, memory = programs.learner_shape, programs.memory_shape
+    packet = programs.placement.shapes(Packet.of(PICTURES.blank_step(4), Clock(0, 0)), SPLIT)
+    for program, arguments in [
+        (programs.collect, (learner.weights, programs.actor_shape, memory, packet)),
+        (programs.prepare, (learner, memory, packet)),
+        (programs.learn, (learner, memory, programs.clock(Clock(0, 0)))),
+    ]:
+        exported = jax.export.export(program, platforms=("cuda", "tpu"))(*arguments)
+        text = exported.mlir_module()
+        assert set(re.findall(r"custom_call @(\w+)", text)) <= {"Sharding", "cu_threefry2x32_ffi"}
+        assert not re.search(r"stablehlo\.(send|recv|infeed|outfeed|optimization_barrier)", text)
+        assert not [x for x in exported.out_avals if x.dtype == jnp.bfloat16]
+    assert "stablehlo.convolution" in text
+    assert ("bf16" in text) == (precision == "bfloat16")
+
+
+def test_bfloat16_gives_nearly_the_same_values(build):
+    stacks = np.random.default_rng(0).integers(256, size=(32, 2, 6, 6), dtype=np.uint8)
+    agents = [build(precision=name, norm="none").agent for name in ("float32", "bfloat16")]
+    weights = jax.jit(agents[0].init_learner)(KEY).weights
+    exact, rough = (
+        jax.jit(a.predict, static_argnums=3)(weights, stacks, None, Mode.ACT, KEY).outputs
+        for a in agents
+    )
+    assert rough.dtype == np.float32
+    assert 0 < abs(exact - rough).max() < 0.03 * abs(exact).max()
+
+
+class Watched:
+    """A device array that notes each time the host reads it. No guard sees that on a CPU."""
+
+    def __init__(self, array, reads):
+        self.array, self._reads = array, reads
+        self.block_until_ready = array.block_until_ready
+        self.copy_to_host_async = array.copy_to_host_async
+
+    def __getattr__(self, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._read(), name)
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self._read(), dtype)
+
+    def __bool__(self):
+        return bool(self._read())
+
+    def __float__(self):
+        return float(self._read())
+
+    def _read(self):
+        self._reads.append(self.array.shape)
+        return self.array
+
+
+@pytest.mark.parametrize("agent", mostly_slow(["dqn", "r2d2", "ppo-lstm"], ["dqn", "ppo-lstm"]))
+def test_the_steady_loop_fetches_only_the_actions_and_sends_nothing_unasked(
+    agent, tmp_path, monkeypatch
+):
+    advance, reads, by_step = Loop._advance, [], []
+
+    def watch(tree):
+        return jax.tree.map(lambda array: Watched(array, reads), tree)
+
+    def plain(tree):
+        return jax.tree.map(lambda x: x.array if isinstance(x, Watched) else x, tree)
+
+    def watched(program):
+        return lambda *arguments: watch(program(*plain(arguments)))
+
+    def under_guard(loop):
+        state, programs, parts = (
+            loop._state,
+            loop._programs,
+            ("learner", "actor", "memory", "acting"),
+        )
+        reads.clear()
+        with monkeypatch.context() as patch, jax.transfer_guard("disallow"):
+            for name in ("collect", "ready", "prepare", "learn", "update_target"):
+                patch.setattr(programs, name, watched(getattr(programs, name)))
+            patch.setattr(drivers, "copy", watched(drivers.copy))
+            vars(state).update({part: watch(getattr(state, part)) for part in parts})
+            advance(loop)
+            vars(state).update({part: plain(getattr(state, part)) for part in parts})
+        by_step.append(list(reads))
+
+    monkeypatch.setattr(Loop, "_advance", under_guard)
+    with jax.transfer_guard("disallow"), pytest.raises(jax.errors.JaxRuntimeError):
+        jax.jit(jnp.sin)(np.ones(3))
+    train(game="Catch", out=tmp_path / "run", devices=1 + (agent == "r2d2"), **TINY | AGENTS[agent])
+    assert by_step[40:] == [[(4,)]] * 60
+    assert len(evaluate(tmp_path / "run", 2).scores) == 2
+
+
+@pytest.mark.parametrize("how", ["packet", "place"])
+def test_what_is_handed_to_the_device_does_not_alias_the_callers_array(how, build):
+    # JAX on a CPU shares the memory of an array that is aligned like this one.
+    space = np.ones(2**20 + 64, np.uint8)
+    frame = space[-space.ctypes.data % 64 :][: 2**20].reshape(4, 512, 512)
+    programs = build()
+    if how == "packet":
+        sent = programs.packet(PICTURES.blank_step(4)._replace(frame=frame), Clock(0, 0)).frame
+    else:
+        sent = place(frame, programs.placement.sharding(WHOLE))
+    sent.block_until_ready()
+    frame[:] = 7
+    assert (np.asarray(sent) == 1).all()
+
+
+@pytest.mark.slow
+def test_the_command_asks_for_its_devices_before_jax_starts(tmp_path):
+    plain = {name: value for name, value in os.environ.items() if name != "JAX_NUM_CPU_DEVICES"}
+    words = flags(game="Catch", out=tmp_path, devices=2, **TINY | {"steps": 8})
+    result = python("-m", "jaxrl.train", *words, env=plain)
+    assert result.returncode == 0, result.stderr
+    assert "cpu x 2" in result.stdout
+
+
+def test_weights_move_between_layouts(catch_run, tmp_path):
+    train(init_from=catch_run, out=tmp_path, devices=2, steps=4)
+    np.testing.assert_equal(weights_of(tmp_path), weights_of(catch_run))
+
+
+def test_an_accelerators_own_memory_is_what_is_checked():
+    class Card:
+        def memory_stats(self):
+            return {"bytes_limit": 900, "bytes_in_use": 200}
+
+    assert capacity.free_bytes(Card()) == 700
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"device": "tpu"}, r"JAX sees none.*\[tpu\]"),
+        ({"devices": 3}, r"--num-envs \(4\) must be a multiple of --devices \(3\)"),
+        ({"devices": 2, "batch_size": 7}, "--batch-size"),
+        ({"devices": 512, "num_envs": 512, "batch_size": 512}, "but JAX sees"),
+        ({"devices": 2, "workers": 2}, "--workers runs on one device"),
+    ],
+)
+def test_layouts_that_cannot_work_are_refused(settings, message, tmp_path):
+    with pytest.raises(JaxrlError, match=message):
+        train(game="Catch", out=tmp_path / "run", **TINY | settings)
+    assert not (tmp_path / "run").exists()

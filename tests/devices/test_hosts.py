@@ -1,0 +1,106 @@
+"""Two real processes on loopback."""
+
+import contextlib
+import signal
+import socket
+
+import numpy as np
+import pytest
+
+from jaxrl import JaxrlError
+from jaxrl.devices.cluster import Cluster, take_cluster
+from jaxrl.evaluate import evaluate
+from jaxrl.train import train
+from tests.helpers import (
+    CATCH,
+    assert_same_run,
+    flags,
+    games_of,
+    games_so_far,
+    saved_step,
+    start,
+    wait_for,
+)
+
+SETTINGS = CATCH | {"game": "Catch", "steps": 12_000, "save_every": 3000, "replay_size": 20_000}
+
+
+@contextlib.contextmanager
+def hosts(arguments, others=()):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        cluster = flags(coordinator=f"127.0.0.1:{probe.getsockname()[1]}", num_hosts=2)
+    with (
+        start(*arguments, *cluster, "--host-index=0") as leader,
+        start(*arguments, *others, *cluster, "--host-index=1") as follower,
+    ):
+        try:
+            yield leader, follower
+        finally:
+            leader.kill()
+            follower.kill()
+
+
+def ending(process):
+    text = process.communicate(timeout=120)[0]
+    assert "Traceback" not in text, text
+    return process.returncode, text
+
+
+@pytest.mark.slow
+def test_two_hosts_learn_and_resume_exactly_after_one_is_lost(tmp_path):
+    out = tmp_path / "hosts"
+    with hosts(flags(out=out, **SETTINGS)) as (leader, follower):
+        wait_for(lambda: saved_step(out) and games_so_far(out)[-1]["step"] > 3500, leader)
+        follower.kill()
+        status, text = ending(leader)
+    assert status != 0 and "another host was lost" in text, text
+
+    with hosts(["--resume", out]) as (leader, follower):
+        wait_for(lambda: saved_step(out) > 5000, leader)
+        follower.terminate()
+        (status, text), (other, _) = ending(leader), ending(follower)
+    assert status == other == 128 + signal.SIGTERM and "Interrupted and saved" in text, text
+
+    with hosts(["--resume", out]) as pair:
+        assert [ending(process)[0] for process in pair] == [0, 0]
+    assert np.mean([game["score"] for game in games_of(out)[-200:]]) > 0.6
+    assert evaluate(out, 30).mean > 0.6
+    assert_same_run(out, train(out=tmp_path / "devices", devices=2, **SETTINGS).folder)
+
+
+@pytest.mark.slow
+def test_hosts_whose_settings_differ_are_refused(tmp_path):
+    with hosts(flags(out=tmp_path / "run", **SETTINGS), ["--discount=0.5"]) as pair:
+        for status, text in map(ending, pair):
+            assert status == 2 and "differ in --discount: host 0 has 0.99" in text, text
+    assert not (tmp_path / "run").exists()
+
+
+def test_slurm_is_read_only_when_asked_for(monkeypatch):
+    names = ("SLURM_STEP_NODELIST", "SLURM_JOB_ID", "SLURM_NTASKS", "SLURM_PROCID")
+    for name, value in zip(names, ("r[02-03]-n[7,9],x", "123456", "4", "3"), strict=True):
+        monkeypatch.setenv(name, value)
+    assert take_cluster({}) == Cluster()
+    assert take_cluster({"slurm": True}) == ("r02-n7:23456", 4, 3)
+    assert take_cluster({"slurm": True, "coordinator": "a:1"}) == ("a:1", 4, 3)
+    monkeypatch.delenv("SLURM_PROCID")
+    with pytest.raises(JaxrlError, match="--slurm needs SLURM_PROCID"):
+        take_cluster({"slurm": True})
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"host_index": None}, "must be given together"),
+        ({"coordinator": "127.0.0.1"}, "must be HOST:PORT"),
+        ({"host_index": 2}, "--host-index must be at most 1"),
+        ({"devices": 1}, "multiple of --num-hosts"),
+        ({}, "cannot listen at --coordinator .*in use"),
+    ],
+)
+def test_a_bad_cluster_is_refused(changes, message, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        cluster = {"coordinator": address, "num_hosts": 2, "host_index": 0} | changes
+        with pytest.raises(JaxrlError, match=message):
+            train(game="Catch", out=tmp_path, **cluster)

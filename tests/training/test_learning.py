@@ -1,0 +1,81 @@
+"""Whole agents on tasks that take seconds."""
+
+import numpy as np
+import pytest
+
+from jaxrl import JaxrlError
+from jaxrl.agents.scales import SCALES
+from jaxrl.evaluate import evaluate, load_policy
+from jaxrl.train import train
+from tests.helpers import AGENTS, CATCH, TINY, games_of, lines_of, logged
+
+QUICK = {"game": "Recall", "mlp": 16, "dense": (), "lstm": 16, "norm": "none", "frequencies": 2}
+R2D2 = {"warmup": 1000, "epsilon_steps": 2000, "target_period": 320, "learning_rate": 5e-3}
+R2D2 |= {"update_period": 16, "replay_size": 5000, "n_step": 10, "steps": 60_000}
+PARTS = {
+    "categorical": {"head": "categorical", "value_min": -2, "value_max": 2, "atoms": 21},
+    "quantile": {"head": "quantile", "quantiles": 16},
+    "iqn": {"head": "iqn", "iqn_samples": 8, "iqn_target_samples": 8, "iqn_policy_samples": 8},
+    "hl-gauss": {"head": "hl-gauss", "value_min": -2, "value_max": 2, "atoms": 21},
+    "munchausen": {"target": "munchausen"},
+}
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("scale", SCALES)
+def test_r2d2_recalls_under_every_value_scale(scale, tmp_path):
+    # By chance, twenty right choices in a row come once in a million games.
+    result = train("r2d2-fast", out=tmp_path, scale=scale, stop_at_score=1, **QUICK | R2D2)
+    assert result.score == 1
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_dqn_learns_catch_with_every_head_and_target(part, tmp_path):
+    settings = CATCH | PARTS[part] | {"mlp": 64, "dense": 64, "learning_rate": 2e-3}
+    train(game="Catch", out=tmp_path, **settings)
+    assert np.mean([game["score"] for game in games_of(tmp_path)[:100]]) < -0.4
+    assert evaluate(tmp_path, 32).mean > 0.85
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_r2d2_recalls_with_every_head_and_target(part, tmp_path):
+    result = train("r2d2-fast", out=tmp_path, stop_at_score=1, **QUICK | R2D2 | PARTS[part])
+    assert result.score == 1
+
+
+def test_recall_is_chance_without_memory(tmp_path):
+    train(game="Recall", out=tmp_path, steps=8000, mlp=16, dense=16, warmup=1000)
+    assert abs(evaluate(tmp_path, 96).mean) < 0.3
+
+
+def test_a2c_with_an_lstm_recalls_and_so_does_its_loaded_policy(tmp_path):
+    settings = {"rollout": 46, "learning_rate": 0.02, "steps": 70_000, "previous_reward": True}
+    train("a2c-lstm", out=tmp_path, stack=1, entropy_weight=0, **QUICK | settings)
+    assert evaluate(tmp_path, 32).mean > 0.9
+
+    policy = load_policy(tmp_path)
+    with policy.make_env() as env:
+        for seed in range(6):
+            (frame, info), over = env.reset(seed=seed), False
+            policy.reset()
+            while not over:
+                frame, reward, over, _, info = env.step(policy(frame, info["perceived"]))
+            assert reward == 1
+    with pytest.raises(JaxrlError, match="reads rewards"):
+        policy(frame)
+
+
+def test_a_collapsed_policy_is_warned_of_once(tmp_path, capsys):
+    settings = {"learning_rate": 0.3, "entropy_weight": 0, "steps": 1000, "game": "Catch"}
+    train(out=tmp_path, **TINY | AGENTS["a2c"] | settings)
+    assert sum(row["entropy"] < 0.1 for row in lines_of(tmp_path / "metrics.jsonl")) > 1
+    assert capsys.readouterr().err.count("higher --entropy-weight") == 1
+
+
+def test_ppo_solves_cartpole(tmp_path):
+    settings = {"stack": 1, "mlp": 64, "dense": 64, "scale": "popart", "clip_ratio": 0.2}
+    settings |= {"learning_rate": 1e-3, "epochs": 10, "steps": 200_000, "stop_at_score": 475}
+    train("ppo", game="CartPole-v1", out=tmp_path, **settings)
+    assert np.mean([game["score"] for game in games_of(tmp_path)[-20:]]) >= 475
+    assert max(logged(tmp_path, "explained_variance")) > 0.5
