@@ -26,6 +26,7 @@ from tests.helpers import (
     games_of,
     games_so_far,
     lines_of,
+    mostly_slow,
     newest,
     python,
     saved_step,
