@@ -2,6 +2,9 @@
 
 The public modules are `jaxrl.train`, `jaxrl.evaluate`, `jaxrl.watch`, `jaxrl.plot`,
 `jaxrl.sweep`, `jaxrl.losses` and `jaxrl.extend`. Everything else is internal.
+
+To read the algorithms, start at `agents/q/dqn.py`, `agents/q/r2d2.py` or
+`agents/actor_critic/agent.py`: each shows its loss.
 """
 
 from jaxrl.errors import JaxrlError

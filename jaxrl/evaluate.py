@@ -33,15 +33,17 @@ def evaluate(
         games: how many whole games to play.
         seed: picks the games.
         weights: "latest" or "best".
-        settings: `sticky`, `noops`, `max_game_steps`, `emulator`, `threads` or `eval_epsilon`.
+        settings: `protocol`, `sticky`, `noops`, `max_game_steps`, `eval_epsilon`, `emulator`,
+            `threads`, `device` or `cpu_tuning`.
     """
     games, seed = count("games", games, most=10**6), count("seed", seed, least=0)
 
-    from jaxrl.playing.evaluation import summarize
+    from jaxrl.playing.evaluation import beside_dopamine, summarize
     from jaxrl.playing.policy import load_player
 
-    player, _ = load_player(Path(folder), weights, settings)
-    return summarize(player.programs.config.env.game, player.play(games, seed))
+    player, step = load_player(Path(folder), weights, settings)
+    config = player.programs.config
+    return beside_dopamine(summarize(config.env.game, player.play(games, seed)), config, step)
 
 
 def load_policy(

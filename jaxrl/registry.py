@@ -30,14 +30,15 @@ class Part:
 
 
 class Registry(Mapping[str, T]):
-    """The choices of one flag. An unknown name first imports the modules in JAXRL_PLUGINS.
+    """The choices of one flag. With `plugins`, an unknown name first imports JAXRL_PLUGINS.
 
     A run folder holds only the name, so opening one never chooses what is imported here.
     """
 
-    def __init__(self, flag: str, built_in: Mapping[str, T | str]) -> None:
+    def __init__(self, flag: str, built_in: Mapping[str, T | str], plugins: bool = False) -> None:
         """A part given as "module:name" is imported when it is used, so `--help` needs no JAX."""
         self.flag, self._parts, self._built_in = flag, dict(built_in), set(built_in)
+        self._plugins = plugins
 
     def add(self, name: str, part: T) -> None:
         """Name a part. A later one replaces an earlier, as when a notebook's cell is run again."""
@@ -48,11 +49,11 @@ class Registry(Mapping[str, T]):
         self._parts[name] = part
 
     def __getitem__(self, name: str) -> T:
-        if name not in self:
+        if name not in self and self._plugins:
             _import_plugins()
         if name not in self:
-            advice = "If it is your own, name its module in JAXRL_PLUGINS."
-            raise JaxrlError(f"{unknown(self.flag, name, self)} {advice}")
+            advice = " If it is your own, name its module in JAXRL_PLUGINS." * self._plugins
+            raise JaxrlError(f"{unknown(self.flag, name, self)}{advice}")
         part = self._parts[name]
         return pkgutil.resolve_name(part) if isinstance(part, str) else part
 

@@ -43,7 +43,11 @@ def setting(
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    """A component's settings. Values may be given as text; each is parsed and checked."""
+    """A part's settings. Values may be given as text; each is parsed and checked.
+
+    The first sentence of a subclass's docstring is its title in `--help-all`. Its fields need names
+    that no other section has, and annotations that are types and not text.
+    """
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

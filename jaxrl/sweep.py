@@ -41,7 +41,7 @@ def sweep(
     Args:
         preset: one, or several to compare.
         out: the sweep folder.
-        games: names, of which "atari57" stands for the 57.
+        games: names, or the suites "atari5", "atari10", "atari100k" and "atari57".
         seeds: the seeds themselves, as in `range(3)` or "0-2".
         vary: values by setting, as in `{"dense": [128, (256, 256)]}`.
         config: a TOML file of fixed settings.
@@ -84,7 +84,13 @@ def _parser(argv: Sequence[str] | None = ()) -> Parser:
     add = parser.add_argument
     add("preset", nargs="*", metavar="PRESET", help="one of those above, or several to compare")
     lists: dict[str, Any] = {"nargs": "+", "action": "extend"}
-    add("--games", "--game", **lists, metavar="G", help="names, or atari57")
+    add(
+        "--games",
+        "--game",
+        **lists,
+        metavar="G",
+        help="names, or atari5, atari10, atari100k or atari57",
+    )
     add("--seeds", "--seed", **lists, metavar="S", help="such as 0 1 2, or 0-2; 0 by default")
     add("--out", metavar="DIR", help="the sweep folder")
     add("--vary", nargs="+", action="append", metavar=("NAME", "VALUE"), help="a setting's values")

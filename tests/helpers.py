@@ -65,6 +65,11 @@ AGENTS = {
         "norm": "batch",
         "optimizer": "rmsprop",
     },
+    "iqn-held-annealed-reset": {
+        **{"head": "iqn", "iqn_samples": 3, "iqn_target_samples": 3, "iqn_policy_samples": 3},
+        **{"hold_steps": 20, "n_step": 4, "final_n_step": 1, "final_discount": 0.9},
+        **{"anneal_steps": 100, "resets": 5, "reset_period": 300, "target_average": 0.1},
+    },
     "r2d2": _R2D2 | {"epsilon_schedule": "ladder", "actor_period": 52},
     "a2c": {"agent": "actor-critic", "scale": "popart"},
     "ppo-lstm": _PPO | {"lstm": 8, "normalize_advantages": True},

@@ -10,11 +10,13 @@ from pathlib import Path
 import pytest
 
 from jaxrl import JaxrlError, evaluate, plot, train, watch
+from jaxrl.agents.q.heads import HEADS
+from jaxrl.agents.q.heads.head import Head
 from jaxrl.cli import run_command
 from jaxrl.config.experiment import Config, fields, sections
 from jaxrl.config.files import format_settings, read_settings
 from jaxrl.config.presets import PRESETS
-from jaxrl.settings import flag, parse
+from jaxrl.settings import Section, flag, parse, setting
 from jaxrl.training.configure import configure
 from tests.helpers import contents, python
 
@@ -120,6 +122,32 @@ def test_no_two_settings_share_a_name():
     assert len(names) == len(set(names))
 
 
+def test_a_new_part_brings_its_settings_and_may_not_reuse_a_name(tmp_path, monkeypatch):
+    def name_head(setting_name):
+        own = [(setting_name, int, setting(3, "help"))]
+        section = dataclasses.make_dataclass("Own", own, bases=(Section,), frozen=True)
+        section.__doc__ = "Mine.\n\nIt has two lines."
+        monkeypatch.setitem(HEADS._parts, "own", type("Own", (Head,), {"sections": (section,)}))
+        forget()
+
+    def forget():
+        sections.cache_clear()
+        fields.cache_clear()
+
+    try:
+        name_head("bins")
+        config = configured("--head", "own", "--bins", "1k")
+        assert config.uses("bins") and config.settings()["bins"] == 1000
+        (tmp_path / "c.toml").write_text(format_settings(config), encoding="utf-8")
+        assert configured("--config", tmp_path / "c.toml") == config
+        name_head("atoms")
+        with pytest.raises(JaxrlError, match="SupportConfig and Own both declare atoms"):
+            Config.of({"seed": 1})
+    finally:
+        monkeypatch.undo()
+        forget()
+
+
 def test_the_catch_presets_differ_only_in_scale():
     settings = [PRESETS[f"catch-{name}"].settings for name in ("rescale", "popart", "spectral")]
     assert [each["scale"] for each in settings] == ["rescale", "popart", "spectral"]
@@ -183,6 +211,13 @@ def assert_refused(command, argv, message, capsys):
         ("--target munchausen --munchausen-temperature 0", "must be at least"),
         ("ppo --head quantile", "are for Q-networks"),
         ("ppo --target munchausen", "are for Q-networks"),
+        ("--protocol stiky", "Did you mean 'sticky'"),
+        ("--shift 2", "use --pixels centered or scaled"),
+        ("--shift 2 --game Catch --pixels scaled", "Catch shows none"),
+        ("--final-n-step 9", "must be at most --n-step, which is 8"),
+        ("--final-discount 0.9 --discount 1", "needs one --discount below 1"),
+        ("--final-n-step 1 --scale spectral --monte-carlo-max 1", "shortens the windows"),
+        ("--convs 8@3/1p0", "such as 32@8/4"),
         ("--split-signs", "need --scale spectral"),
         ("--reward-min 1 --reward-max 0", "must be below"),
         ("--config missing.toml", "cannot read missing.toml"),

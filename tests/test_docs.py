@@ -11,7 +11,7 @@ from jaxrl.cli import Parser
 from jaxrl.config.presets import PRESETS
 from jaxrl.training.configure import configure
 from tests import settings_page
-from tests.helpers import ROOT, SEQUENCES, TINY, blocks, flags, mostly_slow
+from tests.helpers import ROOT, SEQUENCES, TINY, blocks, flags
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -47,7 +47,8 @@ def test_the_config_example_is_accepted(tmp_path):
 RUNNABLE = ["README", *(f"docs/{p}" for p in ("playing", "runs", "r2d2", "actor-critic", "speed"))]
 
 
-@pytest.mark.parametrize("page", mostly_slow(RUNNABLE, quick=["docs/playing", "docs/runs"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("page", RUNNABLE)
 def test_a_pages_commands_run_in_order_on_a_tiny_budget(page, run, pong_run, tmp_path, monkeypatch):
     """The other pages' commands need a cluster, an accelerator or days."""
     monkeypatch.chdir(tmp_path)
@@ -57,7 +58,7 @@ def test_a_pages_commands_run_in_order_on_a_tiny_budget(page, run, pong_run, tmp
         if "--resume" in words:
             words.append("--steps=600")
         elif module in ("jaxrl.train", "jaxrl.sweep"):
-            words += flags(**TINY | SEQUENCES | {"max_game_steps": 30})
+            words += flags(**TINY | SEQUENCES | {"max_game_steps": 30, "cpu_tuning": False})
         assert importlib.import_module(module).main(words) == 0, (module, words)
 
 

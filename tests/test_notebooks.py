@@ -7,6 +7,7 @@ import pytest
 from tests.helpers import ROOT, SEQUENCES, TINY
 
 SMALL = TINY | {"quiet": True, "tensorboard": False, "max_game_steps": 40, "save_every": 0}
+SMALL["cpu_tuning"] = False  # which is slow to compile
 del SMALL["steps"]
 BUDGETS = {
     "dqn_pong": {"STEPS": 200, "GAMES": 1, "SETTINGS": SMALL | {"replay_size": 800}},

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxrl.agents.config import AgentConfig
 from jaxrl.agents.exploration import ExplorationConfig
+from jaxrl.agents.holding import Hold, HoldConfig, hold
 from jaxrl.agents.interface import Decision, Weights
 from jaxrl.envs.step import Spec, Step
 from jaxrl.networks.context import Context
@@ -31,6 +32,8 @@ class Actor(NamedTuple):
     """The previous one, for the network to read."""
     rung: Any = ()
     """Each environment's place on the exploration ladder, from 0 to 1."""
+    held: Any = ()
+    """The `Hold` of εz-greedy."""
 
 
 class Acting:
@@ -38,6 +41,7 @@ class Acting:
 
     def __init__(self, config: AgentConfig, spec: Spec, network: Network, decide: Decide) -> None:
         self._config, self._spec, self._network, self._decide = config, spec, network, decide
+        self._hold = config[HoldConfig]
         self._shards = Shards(config.driver.devices)
         self._reads_context = bool(config.network.lstm) or config.network.previous_action
 
@@ -51,6 +55,7 @@ class Acting:
             core=self._network.blank_core(num_envs),
             action=jnp.zeros(num_envs, jnp.int32) if self._reads_context else (),
             rung=jnp.linspace(0, 1, num_envs) if ladder else (),
+            held=Hold(*jnp.zeros((2, num_envs), jnp.int32)) if self._hold.hold_steps > 1 else (),
         )
 
     def init_weights(self, key: jax.Array, stats: Any = ()) -> Weights:
@@ -79,13 +84,21 @@ class Acting:
         decision = self._decide(
             weights, seen.outputs, actor.core, jax.random.fold_in(choice_key, 0)
         )
-        action, choices = decision.action, self._spec.num_actions
-        chex.assert_shape(action, (len(stacks),))
+        chex.assert_shape(decision.action, (len(stacks),))
+        action, held = decision.action, actor.held
         if epsilon is not None:
-            coin, die = jax.random.uniform(choice_key, (2, len(stacks)))
+            (coin, die), choices = (
+                jax.random.uniform(choice_key, (2, len(stacks))),
+                self._spec.num_actions,
+            )
             random_action = jnp.minimum(die * choices, choices - 1).astype(jnp.int32)
             action = jnp.where(coin < epsilon, random_action, action)
-        actor = Actor(stacks, key, seen.core, action if self._reads_context else (), actor.rung)
+            if held and mode is Mode.ACT:
+                hold_key = jax.random.fold_in(choice_key, 1)
+                held = hold(self._hold, held, action, coin < epsilon, step.first, hold_key)
+                action = held.action
+        previous = action if self._reads_context else ()
+        actor = Actor(stacks, key, seen.core, previous, actor.rung, held)
         return actor, decision._replace(action=action)
 
 

@@ -24,6 +24,7 @@ class OptimizerConfig(Section):
     optimizer_eps: float = setting(1e-8, "ε of Adam or RMSprop", above=0)
     rmsprop_decay: float = setting(0.99, "RMSprop: decay of the mean square", least=0, below=1)
     rmsprop_eps_inside: bool = setting(False, "RMSprop: sqrt(ν + ε), not sqrt(ν) + ε")
+    weight_decay: float = setting(0.0, "λ: each update takes rate · λ of every kernel", least=0)
     clip_grad_value: float | None = setting(None, "clamp each gradient to ± this", above=0)
     clip_grad_norm: float | None = setting(None, "limit the gradient's global norm", above=0)
 
@@ -37,7 +38,8 @@ class ScaleConfig(Section):
     reward_max: float | None = setting(None, "upper limit on a reward, under any scale")
     rescale_eps: float = setting(1e-3, "rescale: ε of h", least=0)
     normalize_error: bool = setting(
-        True, "rescale, popart: divide the gradient by the running mean of |δ| / 0.32"
+        True,
+        "Q-learning by rescale or popart: divide the gradient by the running mean of |δ| / 0.32",
     )
     stats_step: float = setting(3e-4, "popart, spectral: step of the statistics", above=0, most=1)
     frequencies: int = setting(21, "spectral: components of a reward", least=1, most=64)

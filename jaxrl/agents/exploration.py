@@ -19,7 +19,7 @@ class ExplorationConfig(Section):
         "decay", "ε falls, differs by environment, or swings with the games played"
     )
     epsilon_start: float = setting(1.0, "chance of a random action at first", least=0, most=1)
-    epsilon_final: float = setting(0.01, "and in the end", least=0, most=1)
+    epsilon_final: float = setting(0.01, "that chance in the end", least=0, most=1)
     epsilon_steps: int = setting(1_000_000, "steps over which ε falls linearly", least=1)
     epsilon_delay: int = setting(0, "steps before that fall begins", least=0)
     epsilon_decay: float | None = setting(

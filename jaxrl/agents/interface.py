@@ -43,6 +43,8 @@ class Plan(NamedTuple):
     update_target: bool = False
     waits: bool = False
     """The updates need `prepare`, with the step that the latest actions lead to."""
+    reset: bool = False
+    """The network starts again, after the updates."""
 
 
 class Decision(NamedTuple):
@@ -67,7 +69,7 @@ class Sizes(NamedTuple):
 
 
 class Agent(Part, abc.ABC):
-    """Pure functions over three states, which have three lives.
+    """Pure functions over three pytrees: the learner, the actor and the memory.
 
     The *learner* holds `weights` (all that playing needs), the optimiser and any targets. The
     *actor* has one row per environment. The *memory* is huge, and is always donated.
@@ -127,6 +129,10 @@ class Agent(Part, abc.ABC):
 
     def update_target(self, learner: Any) -> Any:
         """Copy the weights to any target network."""
+        return learner
+
+    def reset(self, learner: Any) -> Any:
+        """Start the network again, for a plan that asks it."""
         return learner
 
     @abc.abstractmethod

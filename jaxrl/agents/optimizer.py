@@ -12,7 +12,7 @@ from jaxrl.shards import ALONE, Shards
 
 
 class Optimizer:
-    """Average over the shards, clip by value, clip by norm, then Adam or RMSprop."""
+    """Average over the shards, clip by value, clip by norm, then Adam or RMSprop, and decay."""
 
     def __init__(self, config: OptimizerConfig, shards: Shards = ALONE) -> None:
         self._config, self._shards = config, shards
@@ -45,5 +45,9 @@ class Optimizer:
             # A product, which fuses into the rule. Optax's division takes a pass of its own.
             grads = optax.tree.scale(limit / jnp.maximum(optax.tree.norm(grads), limit), grads)
         directions, state = self._rule.update(grads, state)
+        if decay := self._config.weight_decay:  # apart from the gradient, as in AdamW
+            kernels = jax.tree.map_with_path(lambda path, _: path[-1].key == "kernel", params)
+            rule = optax.add_decayed_weights(decay, kernels)
+            directions, _ = rule.update(directions, rule.init(params), params)
         rate = self.rate(steps)
         return jax.tree.map(lambda param, d: param - rate * d, params, directions), state

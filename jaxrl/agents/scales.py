@@ -175,4 +175,5 @@ class Spectral(Scale):
 SCALES = Registry[type[Scale]](
     "--scale",
     {"clip": Clip, "none": Scale, "rescale": Rescale, "popart": PopArt, "spectral": Spectral},
+    plugins=True,
 )

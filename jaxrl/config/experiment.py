@@ -17,7 +17,7 @@ from jaxrl.agents.config import (
 from jaxrl.agents.q.heads import HEADS
 from jaxrl.agents.q.targets import TARGETS
 from jaxrl.envs.config import EnvConfig
-from jaxrl.errors import unknown
+from jaxrl.errors import JaxrlError, unknown
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.registry import Part
 from jaxrl.replay import SAMPLERS
@@ -27,7 +27,7 @@ RECENT_GAMES = 20
 # What evaluation and videos may change: these leave the frames and actions as they were.
 PLAY_SETTINGS: tuple[str, ...]
 PLAY_SETTINGS = ("sticky", "noops", "max_game_steps", "emulator", "threads", "eval_epsilon")
-PLAY_SETTINGS += ("device", "cpu_tuning")
+PLAY_SETTINGS += ("protocol", "device", "cpu_tuning")
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,14 @@ def sections() -> dict[type[Section], str]:
 @functools.cache
 def fields() -> dict[str, tuple[type[Section], dataclasses.Field]]:
     """Each setting's section and declaration, by name."""
-    return {f.name: (section, f) for section in sections() for f in dataclasses.fields(section)}
+    found: dict[str, tuple[type[Section], dataclasses.Field]] = {}
+    for section in sections():
+        for field in dataclasses.fields(section):
+            if (other := found.setdefault(field.name, (section, field))[0]) is not section:
+                raise JaxrlError(
+                    f"{other.__name__} and {section.__name__} both declare {field.name}: rename one"
+                )
+    return found
 
 
 def section_of(name: str) -> type[Section]:

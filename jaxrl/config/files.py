@@ -2,6 +2,7 @@
 
 import codecs
 import dataclasses
+import textwrap
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,7 @@ def format_settings(config: Config) -> str:
     for section in config.sections:
         values = dataclasses.asdict(section)
         table = {name: "none" if value is None else value for name, value in values.items()}
-        blocks.append(f"# {section.__doc__}\n{tomli_w.dumps(table)}")
+        blocks.append(textwrap.indent(str(section.__doc__), "# ") + f"\n{tomli_w.dumps(table)}")
     return "\n".join(blocks)
 
 

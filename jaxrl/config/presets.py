@@ -355,7 +355,7 @@ _A2C_LSTM = _A2C_LONG | {"lstm": 128, "lstm_skip": True, "scale": "clip"}
 PRESETS = {
     "pong": Preset("wins Pong in minutes on two CPU cores (the default)", _PONG),
     "dqn-fast": Preset("a general CPU recipe (the default for any other game)", _FAST),
-    "dqn": Preset("standard DQN: Nature network, 1M replay", _STANDARD | {"loss_weight": 2}),
+    "dqn": Preset("CleanRL's DQN: Nature network, Adam, 1M replay", _STANDARD | {"loss_weight": 2}),
     "dqn-dopamine": Preset("DQN with Dopamine's settings and protocol", _DQN_DOPAMINE),
     "c51": Preset("C51 with Dopamine's settings and protocol", _C51),
     "qr-dqn": Preset("QR-DQN with Dopamine's settings and protocol", _QR_DQN),

@@ -72,6 +72,7 @@ class Programs:
         self.prepare = compile(self._prepare, (*both, SPLIT), both, donate=(0, 1))
         self.learn = compile(self._learn, (*both, WHOLE), (*both, WHOLE, WHOLE), donate=(0, 1))
         self.update_target = compile(agent.update_target, (WHOLE,), WHOLE, donate=(0,))
+        self.reset = compile(agent.reset, (WHOLE,), WHOLE, donate=(0,))
         # The two halves of `collect`, for workers.
         self.explore = jax.jit(self._explore, donate_argnums=1)
         self.observe = jax.jit(self._observe, donate_argnums=0)

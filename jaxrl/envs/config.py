@@ -15,6 +15,9 @@ class EnvConfig(Section):
     """The game and its protocol. Those marked Atari do nothing elsewhere."""
 
     game: str = setting("Pong", "an Atari game, a task or a Gymnasium id")
+    protocol: Literal["none", "sticky", "noops", "atari100k"] = setting(
+        "none", "Atari: a named protocol, which sets --sticky, --noops and the like unless given"
+    )
     emulator: Literal["auto", "envpool", "ale"] = setting(
         "auto", "Atari: auto is EnvPool where it is installed and can run the protocol"
     )
@@ -22,6 +25,7 @@ class EnvConfig(Section):
     threads: int = setting(0, "Atari: emulator threads; 0 is one per core", least=0, most=1024)
     noops: int = setting(30, "Atari: most no-op frames before a game", least=0, most=1000)
     fire_on_reset: bool = setting(True, "Atari: press FIRE to start a game")
+    fire_on_life: bool = setting(False, "Atari: press FIRE on the step after a lost life")
     frame_skip: int = setting(4, "Atari: frames per step", least=1, most=100)
     max_pool: bool = setting(True, "Atari: take the brighter of a step's last two frames")
     frame_size: tuple[int, ...] = setting((84,), "Atari: side, or height,width", least=8)

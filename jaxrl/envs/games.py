@@ -16,11 +16,14 @@ class Games:
 
     latest: Step
 
-    def __init__(self, pool: Pool, config: EnvConfig, seeds: list[int]) -> None:
+    def __init__(
+        self, pool: Pool, config: EnvConfig, seeds: list[int], fire: int | None = None
+    ) -> None:
+        """`fire` is the action that takes the place of the agent's after a lost life."""
         self.spec, self.seeds, self.replayable = pool.spec, seeds, pool.replayable
         self.finished: list[Outcome] = []
         """The games that the latest step ended."""
-        self._pool, self._config = pool, config
+        self._pool, self._config, self._fire = pool, config, fire
         self._perceive = PERCEPTIONS.get(config.game, lambda reward, won: reward)
         self._games = np.zeros(len(seeds), np.int64)
         self._actions = [array("i") for _ in seeds]
@@ -50,6 +53,8 @@ class Games:
             raise ValueError(f"expected {len(self.seeds)} integer actions, not {actions!r}")
         if actions.min() < 0 or actions.max() >= count:
             raise ValueError(f"actions must be from 0 to {count - 1}, not {actions!r}")
+        if self._fire is not None:
+            actions = np.where(self.latest.life_lost, self._fire, actions)
         return self._advance(actions, self.latest.game_over | self.latest.timed_out)
 
     def snapshot(self) -> dict[str, np.ndarray]:

@@ -43,7 +43,9 @@ def make_games(config: EnvConfig, seeds: list[int], *, render: bool = False) -> 
         pool = SerialPool([Ponglantis(*pair) for pair in parts])
     else:
         pool = _emulate(config, game.rom, seeds)
-    return Games(pool, config, seeds)
+    names = action_names(config)
+    fire = names.index("FIRE") if config.fire_on_life and "FIRE" in names else None
+    return Games(pool, config, seeds, fire)
 
 
 def game_spec(config: EnvConfig) -> Spec:

@@ -1,7 +1,7 @@
 """The maths of the agents, as pure functions on plain arrays.
 
-Arrays are time-major, `[T, ...]`, with any batch axes. A wrong shape raises `ValueError`, and no
-gradient reaches a target. Importing this package loads JAX alone and starts no backend.
+A time axis comes first, as in `[T, ...]`, with any batch axes. A wrong shape raises `ValueError`,
+and no gradient reaches a target. Importing this package loads JAX alone and starts no backend.
 """
 
 from jaxrl.losses.categorical import categorical_projection, categorical_q_learning, hl_gauss_loss

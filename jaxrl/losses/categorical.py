@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
-from jaxrl.losses._shapes import floats, pick_rows, shaped, with_axis
+from jaxrl.losses._shapes import floats, pick_rows, shaped, weigh, with_axis
 
 
 def categorical_projection(
@@ -67,7 +67,8 @@ def categorical_q_learning(
     rewards = shaped("rewards", rewards, taken.shape[:-1])[..., None]
     discounts = shaped("discounts", discounts, taken.shape[:-1])[..., None]
     policy = shaped("next_policy", next_policy, logits.shape[:-1])[..., None]
-    mixture = (policy * jax.nn.softmax(shaped("next_logits", next_logits, logits.shape))).sum(-2)
+    ahead = jax.nn.softmax(shaped("next_logits", next_logits, logits.shape))
+    mixture = weigh(policy, ahead).sum(-2)
     target = categorical_projection(rewards + discounts * support, mixture, support)
     return -(target * jax.nn.log_softmax(taken)).sum(-1)
 

@@ -49,6 +49,9 @@ def quantile_q_learning(
 ) -> jax.Array:
     """QR-DQN's and IQN's loss: `quantile_loss` against y_j = r + γ Σ_a π(a) θ'_j(s', a).
 
+    A soft π averages the actions' quantiles, as M-IQN does. That keeps the mixture's mean, but
+    narrows its spread.
+
     Args:
         quantiles: [..., A, K].
         taus: [..., K] or [K].

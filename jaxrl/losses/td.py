@@ -25,7 +25,8 @@ def q_learning(
     """The TD error δ = r + γ max_a Q'(s', a) − Q(s, a). No gradient reaches the target.
 
     At a time-out keep γ and pass the Q-values of the game's last frame; at a game's end pass
-    a discount of 0. For n steps, pass the discounted sum of rewards and γⁿ.
+    a discount of 0. For n steps, pass the discounted sum of rewards and γⁿ. This is a case of
+    `n_step_q_learning`, which the agents call.
 
     Args:
         q_values: [..., A].
@@ -141,7 +142,7 @@ def n_step_q_learning(
 
 
 def huber(errors: ArrayLike, delta: float = 1.0) -> jax.Array:
-    """½ x² where |x| ≤ δ, and δ (|x| − ½ δ) beyond, element by element for any shape.
+    """½ x² where |x| ≤ κ, and κ (|x| − ½ κ) beyond, for κ = `delta` and any shape.
 
     >>> huber([0.5, -3.0]).tolist()
     [0.125, 2.5]

@@ -16,6 +16,8 @@ class Convolution(NamedTuple):
     channels: int
     kernel: int
     stride: int
+    pool: int = 1
+    """The side of the squares that are max-pooled after it."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,8 @@ class NetworkConfig(Section):
 
     torso: Name = setting(Name("standard"), "standard is --convs or --mlp; or one of your own")
     convs: tuple[str, ...] = setting(
-        ("32@8/4", "64@4/2", "64@3/1"), "convolutions, each channels@kernel/stride"
+        ("32@8/4", "64@4/2", "64@3/1"),
+        "convolutions, each channels@kernel/stride; p2 after one max-pools it by 2",
     )
     padding: Literal["valid", "same"] = setting(
         "valid", "of those: none, or zeros so that each divides a side by its stride"
@@ -75,8 +78,8 @@ class NetworkConfig(Section):
         """`convs` as numbers."""
         layers = []
         for text in self.convs:
-            match = re.fullmatch(r"([1-9]\d{0,3})@([1-9]\d{0,2})/([1-9]\d{0,2})", text)
+            match = re.fullmatch(r"([1-9]\d{0,3})@([1-9]\d{0,2})/([1-9]\d{0,2})(?:p([1-9]))?", text)
             if not match:
-                raise JaxrlError(f"--convs takes layers such as 32@8/4, not {text!r}")
-            layers.append(Convolution(*map(int, match.groups())))
+                raise JaxrlError(f"--convs takes layers such as 32@8/4 or 32@3/1p2, not {text!r}")
+            layers.append(Convolution(*map(int, match.groups("1"))))
         return layers

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from jaxrl.networks.config import Convolution, NetworkConfig
 from jaxrl.networks.cpu import convolution as cpu
+from jaxrl.networks.pooling import max_pool
 
 
 class Mode(enum.Enum):
@@ -85,7 +86,7 @@ def dense(config: NetworkConfig, width: int, name: str, noisy: bool = False) -> 
 
 
 class Conv(nn.Module):
-    """[B, H, W, C] to [B, H', W', channels]:  y = relu(norm(x ⋆ W + b))."""
+    """[B, H, W, C] to [B, H', W', channels]:  y = maxpool(relu(norm(x ⋆ W + b)))."""
 
     config: NetworkConfig
     layer: Convolution
@@ -100,7 +101,7 @@ class Conv(nn.Module):
     ) -> jax.Array:
         """`norm` is given the products, and the axis of their channels."""
         chex.assert_rank(x, 4)
-        config, (channels, side, stride) = self.config, self.layer
+        config, (channels, side, stride, pool) = self.config, self.layer
         kernel = self.param("kernel", kernel_init(config), (side, side, x.shape[-1], channels))
         bias = self.param("bias", nn.initializers.zeros, (channels,))
         x, kernel, bias = (array.astype(config.precision) for array in (x, kernel, bias))
@@ -109,10 +110,11 @@ class Conv(nn.Module):
             x.shape[1:3], (side, side), strides, config.padding.upper()
         )
         if self._tuned(x):
-            return cpu.convolve_relu(x, kernel, bias, stride, padding, norm)
+            return cpu.convolve_relu(x, kernel, bias, stride, padding, norm, pool)
         axes = ("NHWC", "HWIO", "NHWC")
         y = jax.lax.conv_general_dilated(x, kernel, strides, padding, None, None, axes) + bias
-        return nn.relu(norm(y, -1) if norm else y)
+        y = nn.relu(norm(y, -1) if norm else y)
+        return max_pool(y, pool) if pool > 1 else y
 
     def _tuned(self, x: jax.Array) -> bool:
         return self.config.cpu_tuning and len(x) >= cpu.LEAST_BATCH

@@ -1,14 +1,17 @@
 """Whole games on fresh seeds, with fixed weights."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl.config.experiment import Config
 from jaxrl.devices.programs import Programs
 from jaxrl.envs.make import game_seeds, make_games
 from jaxrl.envs.names import find_game, rom_title
 from jaxrl.envs.step import Outcome
 from jaxrl.playing.result import Evaluation
+from jaxrl.reports import dopamine
 from jaxrl.reports.statistics import confidence_interval, human_normalized
 
 _MOST_AT_ONCE = 32
@@ -67,3 +70,11 @@ def summarize(game: str, played: list[Played]) -> Evaluation:
     normalized = human_normalized(rom, mean) if rom_title(rom) == game else None
     lengths = [each.outcome.length for each in played]
     return Evaluation(mean, confidence_interval(scores), normalized, scores, lengths)
+
+
+def beside_dopamine(result: Evaluation, config: Config, step: int) -> Evaluation:
+    """With the published means at the step that the weights are from, if those are comparable."""
+    rom = dopamine.comparable_rom(config.env, config.run.init_from)
+    means = {} if rom is None else dopamine.scores_at(rom, step)
+    known = {agent: float(mean) for agent, mean in means.items() if not np.isnan(mean)}
+    return dataclasses.replace(result, dopamine=known or None)

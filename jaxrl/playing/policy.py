@@ -10,6 +10,7 @@ from jaxrl.config.experiment import PLAY_SETTINGS, section_of
 from jaxrl.devices.programs import Programs
 from jaxrl.envs import atari
 from jaxrl.envs.names import find_game
+from jaxrl.envs.protocols import with_protocol
 from jaxrl.envs.single_env import SingleEnv
 from jaxrl.errors import JaxrlError, unknown, warn
 from jaxrl.playing.evaluation import Player
@@ -26,6 +27,7 @@ def load_player(path: Path, which: str, changes: dict[str, Any]) -> tuple[Player
         section_of(name)
         if name not in PLAY_SETTINGS:
             raise JaxrlError(f"{flag(name)} is fixed by training and cannot be changed here")
+    changes = {k: v for k, v in with_protocol(changes).items() if k in PLAY_SETTINGS}
     folder = RunFolder(path)
     config = folder.read_config()
     if config.env.emulator == "envpool" and not atari.envpool_installed():

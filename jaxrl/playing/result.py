@@ -14,6 +14,8 @@ class Evaluation:
     """(mean − random) / (human − random); None where those scores are not published."""
     scores: list[float]
     lengths: list[int]
+    dopamine: dict[str, float] | None = None
+    """Its agents' published means after as many frames; None unless the protocol is comparable."""
 
     def __str__(self) -> str:
         text = f"mean score {self.mean:,.2f} over {len(self.scores)} game(s)"
@@ -21,4 +23,7 @@ class Evaluation:
             text += f", 95% interval {self.interval[0]:,.2f} to {self.interval[1]:,.2f}"
         if self.human_normalized is not None:
             text += f", human-normalised {self.human_normalized:.1%}"
+        if self.dopamine:
+            means = ", ".join(f"{agent} {mean:,.1f}" for agent, mean in self.dopamine.items())
+            text += f"\nDopamine's published means after as many frames: {means}"
         return text

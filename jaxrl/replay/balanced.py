@@ -25,7 +25,7 @@ class BalancedConfig(Section):
 
     min_wins: int = setting(
         1000,
-        "batches hold only losses until more winning steps are stored",
+        "batches hold only lost rallies until more winning steps are stored",
         least=0,
         most=2e9,
     )
@@ -95,7 +95,8 @@ class Balanced(Sampler):
         size, layout = self.batch_size, self.layout
         batches, counts = [], []
         for ring, subkey in zip((memory.won, memory.lost), jax.random.split(key), strict=True):
-            batches.append(self._gather(ring, *draw(ring, subkey, size, layout)))
+            lane, slot = draw(ring, subkey, size, layout)
+            batches.append(self._gather(ring, lane, slot, steps))
             # A ring that yields no real transition counts as empty.
             count = rings.usable(ring, layout.stack, layout.n_step)[1].sum()
             counts.append(jnp.where(batches[-1].window.real[0, 0], count, 0))

@@ -87,7 +87,7 @@ class Prioritized(Sampler):
         self, memory: Memory, key: jax.Array, steps: Any = 0, games: Any = 0
     ) -> tuple[Batch, Any]:
         indices, weights = self._draw(memory, key, steps, games)
-        batch = self._gather(memory.ring, indices.lane, indices.slot)
+        batch = self._gather(memory.ring, indices.lane, indices.slot, steps)
         return batch._replace(weights=weights), indices
 
     def update(self, memory: Memory, indices: Any, errors: jax.Array) -> Memory:

@@ -22,7 +22,7 @@ class Row(NamedTuple):
     first: Any
     """No earlier row belongs in this frame's stack."""
     follows: Any
-    """The previous row's action led here. False at a new game and at any other seam."""
+    """The previous row's action led here. False at a *seam*: a new game, or a restart of one."""
     action: Any
     extras: Any = ()
     """Whatever else the agent keeps of its decision."""

@@ -1,6 +1,7 @@
 """What every sampler does, and the batch of transitions that it draws."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
@@ -12,6 +13,7 @@ from jaxrl.registry import Part
 from jaxrl.replay import ring as rings
 from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.ring import Ring, Row
+from jaxrl.replay.shifts import random_shifts
 from jaxrl.settings import Sections, check_divides
 from jaxrl.shards import ALONE, Shards
 
@@ -22,9 +24,11 @@ class Window(NamedTuple):
     rewards: jax.Array
     terminal: jax.Array
     real: jax.Array
-    """True up to a time-out, a seam or the newest row, and false from there on."""
+    """True up to a time-out, a seam, the newest row or a scheduled n, and false from there on."""
     won: Any = None
     """[B], whether the state is from a won rally. Balanced replay alone knows."""
+    discount: Any = None
+    """γ, if a schedule sets it."""
 
 
 class Batch(NamedTuple):
@@ -40,8 +44,16 @@ class Batch(NamedTuple):
     previous_actions: jax.Array
     """[B, 2], those that led to the state and to the next, or −1 at a game's start.
 
-    It takes a stack of two or more, since the row before a stack may have been overwritten.
+    Valid only if `Layout.stack` is two or more, since the row before a stack may be overwritten.
     """
+
+    def shifted(self, key: jax.Array, most: int) -> "Batch":
+        """With each state's picture, and apart from it each next state's, moved at random."""
+        one, other = jax.random.split(key)
+        return self._replace(
+            stacks=random_shifts(self.stacks, one, most),
+            next_stacks=random_shifts(self.next_stacks, other, most),
+        )
 
 
 class Layout(NamedTuple):
@@ -51,13 +63,17 @@ class Layout(NamedTuple):
     n_step: int
     horizon: int
     """The window's length, at least `n_step`."""
+    shortened: Callable[[Any], Any] = lambda steps: None
+    """From the run's steps to a smaller n that a schedule asks for, or None."""
 
 
-def read_window(ring: Ring, lane: jax.Array, slot: jax.Array, horizon: int) -> Window:
-    """The `horizon` steps after each of [B] slots."""
-    offsets = jnp.arange(1, horizon + 1)
+def read_window(ring: Ring, lane: jax.Array, slot: jax.Array, layout: Layout, steps: Any) -> Window:
+    """The `layout.horizon` steps after each of [B] slots, when the run has taken `steps`."""
+    offsets = jnp.arange(1, layout.horizon + 1)
     after = rings.read(ring, lane[:, None], slot[:, None] + offsets)
     written = offsets <= ((ring.head[lane] - 1 - slot) % ring.slots)[:, None]
+    if (n := layout.shortened(steps)) is not None:
+        written &= offsets <= n
     real = jnp.cumprod(after.follows & written, axis=1).astype(bool)
     return Window(jnp.where(real, after.reward, 0.0), after.terminal & real, real)
 
@@ -105,22 +121,22 @@ class Sampler(Part, abc.ABC):
 
     @abc.abstractmethod
     def ready(self, memory: Any, rows: int) -> jax.Array:
-        """Whether there is something to sample, and `rows` rows or a full ring."""
+        """Whether a transition can be drawn, and the memory holds `rows` rows or is full."""
 
     @abc.abstractmethod
     def sample(
         self, memory: Any, key: jax.Array, steps: Any = 0, games: Any = 0
     ) -> tuple[Batch, Any]:
-        """A batch, and the indices that `update` needs. The run's progress drives β."""
+        """A batch, and the indices that `update` needs. The run's progress drives β and n."""
 
     def update(self, memory: Any, indices: Any, errors: jax.Array) -> Any:
-        """Take note of a batch's absolute errors [B]."""
+        """Take note of the head's errors [N], one for each trained state of a batch."""
         return memory
 
-    def _gather(self, ring: Ring, lane: jax.Array, slot: jax.Array) -> Batch:
+    def _gather(self, ring: Ring, lane: jax.Array, slot: jax.Array, steps: Any) -> Batch:
         chex.assert_equal_shape([lane, slot])
-        depth, n, horizon = self.layout
-        window = read_window(ring, lane, slot, horizon)
+        depth, n = self.layout.stack, self.layout.n_step
+        window = read_window(ring, lane, slot, self.layout, steps)
         ahead = slot + window.real[:, :n].sum(1)
         both = jnp.stack([slot, ahead], axis=1)
         here, before = (rings.read(ring, lane[:, None], both - back) for back in (0, 1))

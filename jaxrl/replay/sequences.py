@@ -18,6 +18,7 @@ from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.prioritized import Indices, Memory, Prioritized, PriorityConfig
 from jaxrl.replay.ring import Row, Trajectory
 from jaxrl.replay.sampler import Layout, Window, read_window
+from jaxrl.replay.shifts import random_shifts
 from jaxrl.settings import Section, Sections, setting
 from jaxrl.shards import ALONE, Shards
 
@@ -51,6 +52,11 @@ class SequenceBatch(NamedTuple):
     """What followed each of the T · B trained states."""
     weights: jax.Array
     """[B], importance weights."""
+
+    def shifted(self, key: jax.Array, most: int) -> "SequenceBatch":
+        """With each sequence's pictures moved at random, all by the same amount."""
+        stacks = jax.vmap(lambda step: random_shifts(step, key, most))(self.trajectory.stacks)
+        return self._replace(trajectory=self.trajectory._replace(stacks=stacks))
 
 
 class Sequences(Prioritized):
@@ -129,7 +135,7 @@ class Sequences(Prioritized):
         ring, lane, slot, config = memory.ring, indices.lane, indices.slot, self.settings
         trained = slot + config.burn_in + jnp.arange(config.sequence_length)[:, None]
         lanes = jnp.tile(lane, config.sequence_length)
-        window = read_window(ring, lanes, trained.ravel(), self.layout.horizon)
+        window = read_window(ring, lanes, trained.ravel(), self.layout, steps)
         trajectory = rings.trajectory(ring, lane, slot, self.span, self.layout.stack)
         batch = SequenceBatch(trajectory, memory.cores[lane, slot // self._period], window, weights)
         return batch, (indices, window.real[:, 0].reshape(trained.shape))

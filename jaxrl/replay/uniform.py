@@ -25,7 +25,8 @@ class Uniform(Sampler):
     def sample(
         self, memory: Ring, key: jax.Array, steps: Any = 0, games: Any = 0
     ) -> tuple[Batch, None]:
-        return self._gather(memory, *draw(memory, key, self.batch_size, self.layout)), None
+        lane, slot = draw(memory, key, self.batch_size, self.layout)
+        return self._gather(memory, lane, slot, steps), None
 
 
 def draw(ring: Ring, key: jax.Array, size: int, layout: Layout) -> tuple[jax.Array, jax.Array]:

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from jaxrl.reports.comparison import Scored, by_game, by_variant, estimate
+from jaxrl.reports import dopamine
+from jaxrl.reports.comparison import Scored, by_game, by_variant, dopamines, estimate
 from jaxrl.reports.statistics import Statistic, interquartile_mean, mean_of_games, median_of_games
 
 _POINTS = 50
@@ -35,19 +36,29 @@ def draw_bands(runs: Sequence[Scored]) -> Figure:
     rows = math.ceil(len(panels) / columns)
     width = max(3.6 * columns, 8)
     # About eleven characters of a label fit in an inch.
-    across = max(1, int(11 * width) // (max(map(len, styles)) + 10))
+    across = max(1, int(11 * width) // (max(*map(len, styles), 18) + 10))
     height = 2.8 * rows + 0.6 + 0.25 * math.ceil(len(styles) / across)
     figure = Figure(figsize=(width, height), layout="constrained")
+    published_lines: list = []
     for index, (title, statistic, chosen, normalized) in enumerate(panels):
         axes = figure.add_subplot(rows, columns, index + 1)
         axes.set_title(title, parse_math=False)
         _draw_panel(axes, statistic, chosen, normalized, styles)
-    figure.supxlabel("steps (bands are 95% bootstrap intervals over seeds)", fontsize="medium")
-    lines = [Line2D([], [], color=color, ls=dash) for color, dash in styles.values()]
+        steps = dopamine.steps_until(max(run.steps for run in chosen))
+        if curves := dopamines(statistic, chosen, normalized, steps):
+            published_lines = dopamine.draw(axes, steps, curves)
+    credit = f"\nGrey lines are {dopamine.CREDIT}" * bool(published_lines)
+    figure.supxlabel(
+        f"steps (bands are 95% bootstrap intervals over seeds){credit}", fontsize="medium"
+    )
+    entries = [
+        (name, Line2D([], [], color=color, ls=dash)) for name, (color, dash) in styles.items()
+    ]
+    labels, lines = zip(*entries, *published_lines, strict=True)
     legend = figure.legend(lines, ["-"] * len(lines), loc="outside upper center", ncols=across)
     # Set afterwards, so that a name with a $ or a leading _ is shown as it is.
-    for text, variant in zip(legend.get_texts(), styles, strict=True):
-        text.set(text=variant, parse_math=False)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False)
     return figure
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl.reports import dopamine
 from jaxrl.reports.statistics import (
     Estimate,
     Statistic,
@@ -29,6 +30,8 @@ class Scored(NamedTuple):
     """The length that was asked for."""
     curve: np.ndarray
     """[N, 2]: rising steps, and the score from each one on. N is at least 1."""
+    dopamine_rom: str | None = None
+    """Its key among Dopamine's scores, if it can be compared with those."""
 
     def score(self, step: float = np.inf) -> float:
         """The score at a step, by default the last. NaN before the first."""
@@ -37,8 +40,12 @@ class Scored(NamedTuple):
 
     def normalized(self, step: float = np.inf) -> float:
         """(score − random) / (human − random). NaN for a game without those scores."""
+        return self.normalize(self.score(step))
+
+    def normalize(self, score: Any) -> Any:
+        """The same for any scores on this run's game."""
         random, human = reference_scores().get(self.rom or "", (np.nan, np.nan))
-        return (self.score(step) - random) / (human - random)
+        return (score - random) / (human - random)
 
 
 def by_variant(runs: Sequence[Scored]) -> dict[str, list[Scored]]:
@@ -64,3 +71,19 @@ def estimate(
     if np.isnan(np.concatenate(games)).any():
         return Estimate(np.nan, np.nan, np.nan)
     return stratified_bootstrap(statistic, games)
+
+
+def dopamines(
+    statistic: Statistic, runs: Sequence[Scored], normalized: bool, steps: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The statistic [S] of each Dopamine agent's means on these runs' games, after `steps` [S].
+
+    It is empty unless every one of the runs can be compared.
+    """
+    if not (runs and len(steps) and all(run.dopamine_rom for run in runs)):
+        return {}
+    games: dict[str, list[np.ndarray]] = {agent: [] for agent in dopamine.AGENTS}
+    for run, *_ in by_game(runs).values():
+        for agent, scores in dopamine.scores_at(str(run.dopamine_rom), steps).items():
+            games[agent].append((run.normalize(scores) if normalized else scores)[:, None])
+    return {agent: statistic(scores) for agent, scores in games.items()}

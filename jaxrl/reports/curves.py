@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from jaxrl.reports import dopamine
 from jaxrl.reports.statistics import trailing_mean
 
 Rows = list[dict[str, Any]]
@@ -36,8 +37,11 @@ class Curves(NamedTuple):
     evaluations: Rows
 
 
-def draw_curves(runs: Sequence[Curves], x: str) -> Figure:
-    """Scores on top, and a panel below for each metric, against "steps", "frames" or "time"."""
+def draw_curves(runs: Sequence[Curves], x: str, rom: str | None = None) -> Figure:
+    """Scores on top, and a panel below for each metric, against "steps", "frames" or "time".
+
+    Dopamine's scores on `rom` are drawn too, unless against time.
+    """
     metrics = [key for key in _PANELS if any(key in row for run in runs for row in run.metrics)]
     rows = -(-len(metrics) // 2)
     figure = Figure(figsize=(10, 4 + 2.3 * rows), layout="constrained")
@@ -64,7 +68,7 @@ def draw_curves(runs: Sequence[Curves], x: str) -> Figure:
         axes.grid(alpha=0.25)
     if x != "time":
         top.xaxis.set_major_formatter(EngFormatter(sep=""))
-    _add_legend(figure, runs)
+    _add_legend(figure, runs, _draw_dopamine(top, runs, x, rom) if rom and x != "time" else [])
     return figure
 
 
@@ -83,12 +87,23 @@ def _draw_scores(axes: Axes, run: Curves, x: str, color: str) -> None:
     axes.plot(_along(run.evaluations, x), means, "D", color=color, mec="black", ms=5)
 
 
-def _add_legend(figure: Figure, runs: Sequence[Curves]) -> None:
+def _draw_dopamine(axes: Axes, runs: Sequence[Curves], x: str, rom: str) -> list[tuple[str, Any]]:
+    steps = dopamine.steps_until(
+        max((row["step"] for run in runs for row in run.metrics), default=0)
+    )
+    if not len(steps):
+        return []
+    axes.set_title(f"Score, beside {dopamine.CREDIT}", fontsize="medium")
+    return dopamine.draw(axes, steps * (4 if x == "frames" else 1), dopamine.scores_at(rom, steps))
+
+
+def _add_legend(figure: Figure, runs: Sequence[Curves], more: list[tuple[str, Any]]) -> None:
     entries = [(run.name, Line2D([], [], color=f"C{i}", lw=4)) for i, run in enumerate(runs)]
     entries.append(("30-game average", Line2D([], [], color="grey", lw=1.8)))
     entries.append(("100-game average", Line2D([], [], color="grey", lw=1.2, ls="--")))
     if any(run.evaluations for run in runs):
         entries.append(("evaluation", Line2D([], [], color="grey", marker="D", ls="")))
+    entries += more
     legend = figure.legend(
         [line for _, line in entries], ["-"] * len(entries), loc="outside upper center", ncols=4
     )

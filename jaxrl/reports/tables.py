@@ -7,7 +7,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from jaxrl.reports.comparison import Scored, by_game, by_variant, estimate
+import numpy as np
+
+from jaxrl.reports import dopamine
+from jaxrl.reports.comparison import Scored, by_game, by_variant, dopamines, estimate
 from jaxrl.reports.statistics import interquartile_mean, mean_of_games, median_of_games
 
 Row = dict[str, Any]
@@ -44,6 +47,26 @@ def summary_rows(runs: Sequence[Scored]) -> list[Row]:
     return rows
 
 
+def dopamine_rows(runs: Sequence[Scored]) -> list[list[str]]:
+    """For each length of run, what Dopamine's agents had by then: by game, and over the games."""
+    rows = []
+    for steps in sorted({run.steps for run in runs}):
+        alike = [run for run in runs if run.steps == steps]
+        published = [run for run in alike if run.rom]
+        lines = [(game, mean_of_games, seeds, False) for game, seeds in by_game(alike).items()]
+        lines += [("Human-normalised median", median_of_games, published, True)]
+        lines += [("Human-normalised IQM", interquartile_mean, published, True)]
+        for name, statistic, chosen, normalized in lines:
+            found = [
+                x.item()
+                for x in dopamines(statistic, chosen, normalized, np.array([steps])).values()
+            ]
+            if found and not np.isnan(found).any():
+                form = ".1%" if normalized else ",.2f"
+                rows.append([name, f"{steps:,}", *(f"{value:{form}}" for value in found)])
+    return rows
+
+
 def format_csv(columns: Sequence[str], rows: Sequence[Row]) -> str:
     """None is an empty cell, and a spreadsheet takes no text for a formula."""
     text = io.StringIO()
@@ -53,8 +76,10 @@ def format_csv(columns: Sequence[str], rows: Sequence[Row]) -> str:
     return text.getvalue()
 
 
-def format_markdown(summary: Sequence[Row], notes: Sequence[str]) -> str:
-    """The rows of `summary_rows` as tables that also read well unrendered, then the notes."""
+def format_markdown(
+    summary: Sequence[Row], notes: Sequence[str], published: Sequence[list[str]] = ()
+) -> str:
+    """`summary_rows` and `dopamine_rows` as tables that read well unrendered, then the notes."""
     medians, iqms, means = (
         [row for row in summary if row["statistic"] == name] for name in ("median", "iqm", "mean")
     )
@@ -73,6 +98,9 @@ def format_markdown(summary: Sequence[Row], notes: Sequence[str]) -> str:
     if aggregates:
         header = ["Variant", "Games", "Runs", "Median", "Interquartile mean"]
         blocks += ["## Human-normalised scores", _table(header, aggregates)]
+    if published:
+        blocks += ["## Published scores after as many steps", f"{dopamine.CREDIT}."]
+        blocks += [_table(["Game", "Steps", *dopamine.AGENTS], published)]
     return "\n\n".join([*blocks, *map(_escape, notes)]) + "\n"
 
 
@@ -94,7 +122,7 @@ def _with_interval(row: Row, form: str) -> str:
     return f"{row['value']:{form}}{interval}"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def _table(header: list[str], rows: Sequence[list[str]]) -> str:
     lines = [[_escape(cell) for cell in line] for line in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])

@@ -11,6 +11,7 @@ from jaxrl.storage.logs import read_log
 def plot_runs(folders: Sequence[RunFolder], out: Path, x: str = "steps") -> None:
     """Overlay the runs, against "steps", "frames" or "time". They may still be training."""
     from jaxrl.reports.curves import Curves, draw_curves  # Matplotlib is slow to import
+    from jaxrl.reports.dopamine import comparable_rom
 
     names = [folder.path.resolve().name for folder in folders]
     if len(set(names)) < len(names):
@@ -19,5 +20,7 @@ def plot_runs(folders: Sequence[RunFolder], out: Path, x: str = "steps") -> None
         Curves(name, read_log(folder.games), read_log(folder.metrics), read_log(folder.evaluations))
         for name, folder in zip(names, folders, strict=True)
     ]
+    configs = [folder.read_config() for folder in folders]
+    roms = {comparable_rom(config.env, config.run.init_from) for config in configs}
     with replacing(out) as draft:
-        draw_curves(runs, x).savefig(draft)
+        draw_curves(runs, x, roms.pop() if len(roms) == 1 else None).savefig(draft)

@@ -11,6 +11,7 @@ from typing import Any
 from jaxrl.config.experiment import Config, fields, section_of
 from jaxrl.config.files import read_settings
 from jaxrl.envs.names import rom_title
+from jaxrl.envs.protocols import SUITES, with_protocol
 from jaxrl.errors import JaxrlError
 from jaxrl.reports.statistics import reference_scores
 from jaxrl.settings import flag
@@ -27,7 +28,7 @@ class Grid:
     def __init__(
         self, file: Path | None, settings: Mapping[str, Any], vary: Mapping[str, Any]
     ) -> None:
-        self._file = read_settings(file) if file else {}
+        self._file = with_protocol(read_settings(file)) if file else {}
         self._lists = _lists(settings, vary)
         game, seed = self._file.pop("game", None), self._file.pop("seed", 0)
         self._games = _games(self._lists.pop("game", [] if game is None else [game]))
@@ -73,7 +74,8 @@ class Grid:
 
     def _configure(self, choices: dict[str, Any], varied: tuple[str, ...]) -> Config:
         fixed = {name: values[0] for name, values in self._lists.items() if name not in varied}
-        return configure(None, None, self._file | choices | fixed)
+        flags = with_protocol(fixed | {name: choices[name] for name in varied})
+        return configure(None, None, self._file | choices | flags)
 
 
 def _check_same(cell: Cell, config: Config) -> None:
@@ -122,9 +124,10 @@ def _split(name: str, value: Any) -> list[Any]:
 def _games(typed: list[Any]) -> list[dict[str, Any]]:
     """Each game's name and what its id brings. With none, the preset chooses."""
     games: list[dict[str, Any]] = []
+    suites = SUITES | {"atari57": [rom_title(rom) for rom in reference_scores()]}
     for name in typed:
-        if re.fullmatch(r"atari[-_]?57", str(name).lower()):
-            games += [{"game": rom_title(rom)} for rom in reference_scores()]
+        if suite := suites.get(re.sub("[-_]", "", str(name).lower())):
+            games += [{"game": game} for game in suite]
         else:
             games.append(overrides(None, {"game": name}))
     return games or [{}]

@@ -9,6 +9,7 @@ from jaxrl.envs.names import rom_title
 from jaxrl.errors import JaxrlError
 from jaxrl.reports import tables
 from jaxrl.reports.comparison import Scored
+from jaxrl.reports.dopamine import comparable_rom
 from jaxrl.reports.statistics import reference_scores, trailing_mean
 from jaxrl.storage.files import replacing, write_text
 from jaxrl.storage.folder import RunFolder
@@ -34,7 +35,9 @@ def write_report(folder: SweepFolder) -> SweepResult:
         read = [_read(folder.run(cell), cell, evaluated) for cell in finished.values()]
         runs = [run for run in read if len(run.curve)]
         scores, summary = tables.score_rows(runs), tables.summary_rows(runs)
-        text = tables.format_markdown(summary, _notes(read, unfinished, evaluated))
+        text = tables.format_markdown(
+            summary, _notes(read, unfinished, evaluated), tables.dopamine_rows(runs)
+        )
         varied = [name for cell in cells[:1] for name in cell.varied]
         write_text(folder.scores, tables.format_csv([*varied, *tables.SCORE_COLUMNS], scores))
         write_text(folder.summary, tables.format_csv(tables.SUMMARY_COLUMNS, summary))
@@ -56,7 +59,10 @@ def _read(folder: RunFolder, cell: Cell, evaluated: bool) -> Scored:
     smoothed = scores if evaluated else trailing_mean(scores, RECENT_GAMES)
     curve = np.column_stack([[row["step"] for row in rows], smoothed])
     rom = next((rom for rom in reference_scores() if rom_title(rom) == game), None)
-    return Scored(cell.name, cell.variant, cell.values, game, rom, run.seed, run.steps, curve)
+    theirs = comparable_rom(cell.config.env, run.init_from)
+    return Scored(
+        cell.name, cell.variant, cell.values, game, rom, run.seed, run.steps, curve, theirs
+    )
 
 
 def _notes(runs: Sequence[Scored], unfinished: Sequence[str], evaluated: bool) -> list[str]:

@@ -9,6 +9,7 @@ from jaxrl.config.files import read_settings
 from jaxrl.config.presets import PRESETS
 from jaxrl.envs import atari
 from jaxrl.envs.names import find_game
+from jaxrl.envs.protocols import with_protocol
 from jaxrl.errors import JaxrlError, unknown, warn
 from jaxrl.settings import flag, parse
 from jaxrl.storage.folder import RunFolder
@@ -39,8 +40,8 @@ def configure(
 
 
 def overrides(file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
-    """The file's settings under the flags'. A Gymnasium id sets `sticky` at its own level."""
-    layers = [read_settings(file) if file else {}, dict(flags)]
+    """The file's settings under the flags'. A protocol or a Gymnasium id acts at its own level."""
+    layers = [with_protocol(read_settings(file) if file else {}), with_protocol(flags)]
     if named := [layer for layer in layers if "game" in layer]:
         layer = named[-1]  # a game that is overridden brings nothing
         game = find_game(parse("game", layer["game"], str))

@@ -14,7 +14,7 @@ from jaxrl.training.timing import Stopwatch
 
 
 class Loop:
-    """Advances a `State`. Nothing but `seconds` depends on the time or on interruptions."""
+    """Advances a `State`. Without workers, only `seconds` depends on time or interruptions."""
 
     def __init__(self, run: Run, callbacks: Sequence[Callback], stopwatch: Stopwatch) -> None:
         self._run, self._callbacks, self._stopwatch = run, callbacks, stopwatch
@@ -105,6 +105,8 @@ class Loop:
             self._ready = all(hosts.gather(programs.placement.fetch(programs.ready(state.memory))))
         if plan.updates and self._ready:
             self._update(plan)
+        if plan.reset:
+            state.learner = programs.reset(state.learner)
         if plan.update_target:
             state.learner = programs.update_target(state.learner)
         self._stopwatch.lap("learning")

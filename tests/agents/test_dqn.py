@@ -19,7 +19,7 @@ from jaxrl.envs.step import Spec
 from jaxrl.networks.layers import Mode
 from jaxrl.replay import SAMPLERS
 from jaxrl.replay.sampler import Batch, Window
-from tests.helpers import CLOCK, KEY, VECTORS, random_steps, shaken
+from tests.helpers import CLOCK, KEY, VECTORS, mostly_slow, random_steps, shaken
 
 SMALL = {"mlp": 8, "dense": 8, "stack": 1, "num_envs": 1, "replay_size": 64, "batch_size": 16}
 
@@ -81,7 +81,10 @@ def test_the_errors_are_those_of_the_public_q_learning(double):
     assert_allclose(jax.jit(agent.update)(learner, batch, KEY, CLOCK)[1], abs(expected), atol=1e-5)
 
 
-@pytest.mark.parametrize(("dueling", "noisy"), list(itertools.product([False, True], repeat=2)))
+@pytest.mark.parametrize(
+    ("dueling", "noisy"),
+    mostly_slow(itertools.product([False, True], repeat=2), [(False, False), (True, True)]),
+)
 def test_popart_outputs_survive_its_update(dueling, noisy):
     agent, learner = make(scale="popart", dueling=dueling, noisy=noisy, learning_rate=1e-30)
     learner, stacks = shaken(learner), random_batch().stacks
@@ -227,7 +230,10 @@ def test_the_previous_action_counts_except_at_a_games_start():
 
 
 @pytest.mark.parametrize(
-    ("replay", "stack"), [("uniform", 1), ("prioritized", 1), ("balanced", 1), ("uniform", 3)]
+    ("replay", "stack"),
+    mostly_slow(
+        [("uniform", 1), ("prioritized", 1), ("balanced", 1), ("uniform", 3)], [("uniform", 1)]
+    ),
 )
 def test_the_learner_reads_the_previous_actions_that_the_actor_did(replay, stack):
     settings = {"replay": replay, "stack": stack, "point_ends_return": True, "min_wins": 0}
@@ -275,7 +281,7 @@ def test_a_rebuilt_stack_is_what_the_actor_saw_byte_for_byte():
         assert {stack.tobytes() for stack in [*batch.stacks, *batch.next_stacks]} <= seen
 
 
-@pytest.mark.parametrize("replay", [*SAMPLERS, "sequences"])
+@pytest.mark.parametrize("replay", mostly_slow([*SAMPLERS, "sequences"], ["prioritized"]))
 def test_compiled_programs_never_copy_the_replay_or_loop_over_a_convolution(replay):
     settings = {"replay": replay, "point_ends_return": True, "n_step": 3, "batch_size": 1}
     if replay == "sequences":

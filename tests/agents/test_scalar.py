@@ -153,5 +153,5 @@ def test_rescale_and_popart_divide_the_gradient_by_the_running_error(
 ):
     head = make(scale, settings).head
     tree = {name: {"bias": jnp.ones((3, 1))} for name in ("torso", "action_output")}
-    _, grads = head.before_step(tree, tree, head.init(), head.init(), jnp.float32(mean_error))
+    grads = head.scale_gradient(tree, head.init(), head.init(), jnp.float32(mean_error))
     assert_allclose(jax.tree.leaves(grads), factor, rtol=1e-6)

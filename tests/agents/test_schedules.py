@@ -4,7 +4,7 @@ import pytest
 from jaxrl.agents import exploration
 from jaxrl.agents.config import OptimizerConfig
 from jaxrl.agents.exploration import ExplorationConfig
-from jaxrl.agents.interface import Clock
+from jaxrl.agents.interface import Clock, Plan
 from jaxrl.agents.optimizer import Optimizer
 from jaxrl.agents.q import periods
 from jaxrl.agents.q.config import UpdateConfig
@@ -36,8 +36,8 @@ def test_periods_in_games():
         updates=200,
     )
     assert periods.plan(config, Clock(9, 28), Clock(9, 29)).updates == 0
-    assert periods.plan(config, Clock(9, 30), Clock(9, 32)) == (400, False, True, False)
-    assert periods.plan(config, Clock(9, 32), Clock(10, 32)) == (0, False, False, False)
+    assert periods.plan(config, Clock(9, 30), Clock(9, 32)) == Plan(400, update_target=True)
+    assert periods.plan(config, Clock(9, 32), Clock(10, 32)) == Plan(0)
 
 
 def test_counters_past_32_bits_keep_periods_and_final_values():

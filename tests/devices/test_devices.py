@@ -45,7 +45,7 @@ SMALL = TINY | {"convs": "3@3/2", "dense": 6, "stack": 2, "norm": "batch", "pixe
 SMALL |= {"optimizer": "rmsprop", "optimizer_eps": 1, "learning_rate": 0.1, "frequencies": 3}
 CASES = [(agent, scale) for agent in ("dqn", "r2d2") for scale in SCALES]
 CASES += [("ppo-lstm", scale) for scale in ("clip", "none", "popart")]
-QUICK = [("dqn", "spectral"), ("r2d2", "popart"), ("ppo-lstm", "popart")]
+QUICK = [("dqn", "spectral"), ("ppo-lstm", "popart")]
 DATA = {}
 
 
@@ -92,6 +92,7 @@ def halves(batch):
 @pytest.mark.parametrize(("agent", "scale"), mostly_slow(CASES, QUICK))
 def test_an_update_on_two_devices_is_the_update_on_one(agent, scale, build):
     settings = AGENTS[agent] | {"scale": scale, "minibatches": 1, "clip_grad_norm": 0.5}
+    settings["cpu_tuning"] = scale == "clip"  # which is slow to compile
     one, two = build(**settings), build(devices=2, **settings)
     if agent not in DATA:  # the same serves every scale
         _, memory, step = filled(one)
@@ -149,7 +150,7 @@ def test_shards_explore_and_draw_apart_and_share_one_scale_of_importance(build):
     assert_allclose(largest, [8, 8], rtol=1e-5)
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("precision", mostly_slow(["float32", "bfloat16"], quick=["float32"]))
 @pytest.mark.parametrize("agent", ["dqn", "r2d2", "ppo-lstm"])
 def test_programs_lower_for_accelerators_with_no_callback(agent, precision, build, monkeypatch):
     devices = 1 + (precision == "bfloat16")
@@ -210,7 +211,7 @@ class Watched:
         return self.array
 
 
-@pytest.mark.parametrize("agent", mostly_slow(["dqn", "r2d2", "ppo-lstm"], ["dqn", "ppo-lstm"]))
+@pytest.mark.parametrize("agent", mostly_slow(["dqn", "r2d2", "ppo-lstm"], ["dqn"]))
 def test_the_steady_loop_fetches_only_the_actions_and_sends_nothing_unasked(
     agent, tmp_path, monkeypatch
 ):
@@ -273,6 +274,7 @@ def test_the_command_asks_for_its_devices_before_jax_starts(tmp_path):
     assert "cpu x 2" in result.stdout
 
 
+@pytest.mark.slow
 def test_weights_move_between_layouts(catch_run, tmp_path):
     train(init_from=catch_run, out=tmp_path, devices=2, steps=4)
     np.testing.assert_equal(weights_of(tmp_path), weights_of(catch_run))

@@ -51,6 +51,7 @@ def test_a_crop_is_close_to_cropping_and_then_resizing(emulator):
     assert np.corrcoef(cropped.ravel(), np.ravel(expected))[0, 1] > 0.9
 
 
+@pytest.mark.slow
 def test_no_op_starts_vary_with_the_seed_unless_they_are_off(emulator):
     def starts(noops):
         return {frames(20, seed, emulator=emulator, noops=noops).tobytes() for seed in range(4)}
@@ -76,6 +77,16 @@ def test_fire_on_reset_launches_breakouts_ball(emulator):
 
     assert loses_a_life(True)
     assert not loses_a_life(False)
+
+
+@pytest.mark.parametrize("fire", [False, True])
+def test_fire_after_a_lost_life_serves_breakouts_next_ball(fire, emulator):
+    config = EnvConfig(game="Breakout", emulator=emulator, fire_on_life=fire, max_game_steps=400)
+    with make_games(config, [0]) as games:
+        games.reset()
+        while not games.finished:
+            step = games.step(np.array([0]))
+    assert step.game_over[0] == fire
 
 
 def test_rewards_are_not_clipped(emulator):

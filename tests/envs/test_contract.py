@@ -64,6 +64,7 @@ def test_a_step_is_never_written_again(config):
         np.testing.assert_equal(tuple(step), tuple(copies))
 
 
+@pytest.mark.slow
 def test_one_seed_repeats_and_two_seeds_share_no_environment(config):
     def histories(seed):
         with make_games(config, game_seeds(2, seed)) as games:
@@ -75,7 +76,7 @@ def test_one_seed_repeats_and_two_seeds_share_no_environment(config):
     assert not set(histories(1)) & set(histories(2))
 
 
-@pytest.mark.parametrize("steps", mostly_slow([0, 170, 171, 420], quick=[0, 171]))
+@pytest.mark.parametrize("steps", mostly_slow([0, 170, 171, 420], quick=[171]))
 def test_restored_games_go_on_as_the_originals_do(config, steps):
     seeds = game_seeds(3, 0)
     with make_games(config, seeds) as original, make_games(config, seeds) as restored:

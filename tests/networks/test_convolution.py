@@ -22,6 +22,7 @@ KEY = jax.random.PRNGKey(0)
         ((9, 8), {"convs": "3@4/2", "pixels": "centered"}),
         ((14, 15, 3), {"convs": "3@2/1,2@2/3", "norm": "batch"}),
         ((11, 7), {"convs": "3@4/2,2@3/1", "padding": "same"}),
+        ((13, 10), {"convs": "3@3/1p2,2@2/1p3"}),
     ],
 )
 def test_the_matrix_product_is_xlas_convolution_and_has_its_gradient(frame, settings):

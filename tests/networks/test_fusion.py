@@ -14,6 +14,7 @@ from jaxrl.networks.cpu import fusion, sparse
 )
 def test_a_spread_product_is_the_product(shape, serial, monkeypatch):
     monkeypatch.setattr(fusion, "_SERIAL_STACKS", serial)
+    monkeypatch.setattr(fusion, "_LEAST_SHARED", 0)
     count, rows, depth, columns = shape
     rng = np.random.default_rng(0)
     left, right = rng.normal(size=(count, rows, depth)), rng.normal(size=(count, depth, columns))

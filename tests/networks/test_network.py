@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.layers import Dense, Mode
 from jaxrl.networks.network import Network
+from jaxrl.networks.pooling import max_pool
 
 KEY, OTHER = jax.random.split(jax.random.PRNGKey(0))
 PICTURES = np.random.default_rng(0).integers(256, size=(6, 2, 12, 12), dtype=np.uint8)
@@ -34,6 +35,12 @@ def test_the_uniform_initialisers_have_their_variances(init, variance):
     kernel = params["torso"]["mlp0"]["kernel"]
     assert kernel.var() == pytest.approx(variance, rel=0.03)
     assert abs(kernel).max() <= (3 * variance) ** 0.5
+
+
+def test_pooling_takes_each_squares_largest_and_drops_no_edge():
+    x = np.float32([[1, 5, 2], [3, 0, 4], [9, 6, 7]])
+    assert max_pool(x[None, ..., None], 2)[0, ..., 0].tolist() == [[5, 4], [9, 7]]
+    assert build(convs="4@4/2p2")[1]["torso"]["dense0"]["kernel"].shape == (8, 3 * 3 * 4)
 
 
 def test_vectors_get_a_dense_torso():

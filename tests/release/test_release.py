@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.helpers import AGENTS, mostly_slow
+from tests.helpers import mostly_slow
 from tests.release import surface, weights
 
 RELEASED = json.loads(surface.RECORD.read_text())
@@ -34,7 +34,10 @@ def test_no_default_and_no_preset_has_changed(today):
     assert {name: today["presets"][name] for name in RELEASED["presets"]} == RELEASED["presets"]
 
 
-@pytest.mark.parametrize("case", mostly_slow([*weights.CASES, *weights.FIXTURES], quick=AGENTS))
+@pytest.mark.parametrize(
+    "case",
+    mostly_slow([*weights.CASES, *weights.FIXTURES], quick=["dqn", "r2d2", "a2c", "dqn-popart"]),
+)
 def test_a_few_updates_give_the_pinned_weights(case, tmp_path):
     found = weights.outcome(case, tmp_path / "run")
     with np.load(weights.PINS / f"{case}.npz") as pinned:

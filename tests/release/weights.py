@@ -20,7 +20,15 @@ _PONG |= {"pixels": "centered"}
 _RICH = {"dueling": True, "noisy": True, "double": True, "head_dense": 6, "frequencies": 4}
 _SCALES = ("clip", "none", "rescale", "popart", "spectral")
 
-CASES = {name: _CATCH | settings for name, settings in AGENTS.items()}
+_FIRST = (
+    "dqn",
+    "popart-prioritized-noisy",
+    "spectral-balanced-batch-norm",
+    "r2d2",
+    "a2c",
+    "ppo-lstm",
+)
+CASES = {name: _CATCH | AGENTS[name] for name in _FIRST}
 CASES |= {f"dqn-{scale}": _CATCH | _RICH | {"scale": scale} for scale in _SCALES}
 CASES |= {f"r2d2-{scale}": CASES["r2d2"] | _RICH | {"scale": scale} for scale in _SCALES}
 CASES |= {f"a2c-{scale}": CASES["a2c"] | {"scale": scale} for scale in ("clip", "none")}

@@ -49,6 +49,26 @@ def test_atari57():
     assert {"Pong", "MontezumaRevenge", "UpNDown"} < set(games)
 
 
+def test_the_smaller_suites_are_among_the_57():
+    five, ten, all_26, everything = (
+        {cell.config.env.game for cell in cells(game=name)}
+        for name in ("atari5", "Atari-10", "atari_100k", "atari57")
+    )
+    assert [len(five), len(ten), len(all_26)] == [5, 10, 26]
+    assert five < ten < everything > all_26
+
+
+def test_a_protocol_beats_an_id_and_the_file_but_not_a_flag(tmp_path):
+    (file := tmp_path / "c.toml").write_text("sticky = 0.1\nnoops = 7\nsteps = 9")
+    found = cells(file=file, game="ALE/Pong-v5", protocol=["sticky", "noops", "atari100k"])
+    assert [(c.config.env.sticky, c.config.env.noops, c.config.run.steps) for c in found] == [
+        (0.25, 0, 9),
+        (0, 30, 9),
+        (0, 30, 100_000),
+    ]
+    assert cells(game="Pong", protocol="sticky", noops=3)[0].config.env.noops == 3
+
+
 def test_flags_beat_a_games_id_which_beats_the_file(tmp_path):
     file = tmp_path / "c.toml"
     file.write_text("sticky = 0.1\nseed = 7")

@@ -38,6 +38,21 @@ def test_dqn_learns_catch_with_every_head_and_target(part, tmp_path):
     assert evaluate(tmp_path, 32).mean > 0.85
 
 
+def test_dqn_learns_catch_again_after_a_reset(tmp_path):
+    settings = {"hold_steps": 8, "final_n_step": 2, "discount": 0.9, "final_discount": 0.99}
+    settings |= {"anneal_steps": 4000, "weight_decay": 0.1, "target_average": 0.05, "resets": 1}
+    settings |= {"reset_period": 15_000, "steps": 30_000, "learning_rate": 2e-3}
+    train(game="Catch", out=tmp_path, **CATCH | settings)
+
+    def mean(start, end):
+        return np.mean(
+            [game["score"] for game in games_of(tmp_path) if start < game["step"] <= end]
+        )
+
+    assert mean(13_000, 15_000) > 0.8 > 0.2 > mean(15_100, 15_500)
+    assert mean(28_000, 30_000) > 0.8
+
+
 @pytest.mark.parametrize("part", PARTS)
 def test_r2d2_recalls_with_every_head_and_target(part, tmp_path):
     result = train("r2d2-fast", out=tmp_path, stop_at_score=1, **QUICK | R2D2 | PARTS[part])

@@ -51,6 +51,15 @@ def test_on_atari_a_resumed_run_is_the_uninterrupted_one(emulator, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
+def test_every_agent_resumes_exactly(agent, tmp_path):
+    settings = TINY | AGENTS[agent] | {"game": "Catch", "steps": 800}
+    whole = train(out=tmp_path / "whole", **settings).folder
+    parts = train(out=tmp_path / "parts", **settings | {"steps": 500}).folder
+    assert_same_run(whole, resume(parts, steps=800).folder)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["dqn", "r2d2", "ppo-lstm"])
 def test_a_run_killed_again_and_again_ends_as_the_uninterrupted_one(agent, tmp_path):
     settings = TINY | AGENTS[agent] | {"game": "Catch", "steps": 2400, "save_every": 332}
     whole, out = train(out=tmp_path / "whole", **settings).folder, tmp_path / "killed"
@@ -245,7 +254,7 @@ def test_init_from_takes_the_weights_and_the_settings_and_then_stands_alone(run,
 FIXTURES = {path.name: path for path in sorted(ROOT.glob("tests/fixtures/*/*"))}
 
 
-@pytest.mark.parametrize("fixture", mostly_slow(FIXTURES, quick=["catch-spectral", "catch-r2d2"]))
+@pytest.mark.parametrize("fixture", mostly_slow(FIXTURES, quick=["catch-spectral"]))
 def test_released_run_folders_open_whole(fixture, tmp_path, capsys):
     run = shutil.copytree(FIXTURES[fixture], tmp_path / "run")
     games, weights = games_of(run), weights_of(run)

@@ -92,6 +92,7 @@ def test_the_folder_holds_what_the_manual_says(pong_run):
 def test_every_preset_trains_resumes_and_evaluates(preset, tmp_path):
     small = TINY | {"max_game_steps": 80, "updates": 2, "steps": 480, "replay_size": 800}
     small |= {"update_period": 1 if "balanced" in preset else 40, "head_dense": (), "rollout": 10}
+    small |= {"cpu_tuning": False}  # which is slow to compile
     if "lstm" in PRESETS[preset].settings:
         small |= SEQUENCES | {"lstm": 8}
     train(preset, out=tmp_path, **small)
@@ -134,6 +135,7 @@ def test_evaluations_and_videos_do_not_change_the_run(catch_run, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_best_weights_are_those_of_the_best_score(tmp_path):
     settings = TINY | {"game": "Catch", "steps": 2000, "save_every": 0, "learning_rate": 1e-6}
     long = train(out=tmp_path / "long", **settings).folder
@@ -282,6 +284,7 @@ def test_time_is_split_by_what_the_loop_waited_for(tmp_path, monkeypatch):
     assert result.times == {"emulator": 70, "acting": 700, "learning": 700, "other": 3000}
 
 
+@pytest.mark.slow
 def test_a_profile_traces_the_steps_asked_for_and_changes_nothing(catch_run, tmp_path):
     train(game="Catch", out=tmp_path, profile_steps=40, **TINY)
     assert_same_run(catch_run, tmp_path)

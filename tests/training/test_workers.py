@@ -73,6 +73,7 @@ def test_ctrl_c_saves_even_if_a_worker_is_stuck(tmp_path, monkeypatch):
     assert 200 < saved_step(tmp_path) < 400
 
 
+@pytest.mark.slow
 def test_a_lagging_actor_plays_old_weights_until_its_period_ends(tmp_path):
     settings = TINY | {"game": "Catch", "epsilon_start": 0, "epsilon_final": 0, "steps": 800}
 

@@ -171,7 +171,7 @@ class ActorCritic(Agent):
         updates = self.rollouts.updates_due(before.steps, after.steps, self.config.env.num_envs)
         return Plan(updates, waits=True)
 
-    # Playing, and the three states.
+    # Acting and initialisation.
 
     def explore(
         self, weights: Weights, actor: Actor, step: Step, clock: Clock

@@ -29,12 +29,18 @@ class UpdateConfig(Section):
     period_unit: Literal["steps", "games"] = setting("steps", "unit of the two periods below")
     update_period: int = setting(4, "period of learning, counted over all environments", least=1)
     target_period: int = setting(1000, "period of the copy to the target network", least=1)
+    target_average: float = setting(
+        0.0,
+        "instead of copies, each update moves the target this share of the way",
+        least=0,
+        most=1,
+    )
     updates: int = setting(1, "updates per --update-period", least=1, most=10**6)
     max_repeats: int = setting(
         1, "most updates on one batch, while its loss is above a threshold", least=1, most=1000
     )
     repeat_loss_start: float = setting(1.0, "that threshold at first", least=0)
-    repeat_loss_final: float = setting(0.3, "and in the end", least=0)
+    repeat_loss_final: float = setting(0.3, "that threshold in the end", least=0)
     repeat_loss_decay: float = setting(
         0.989, "multiplies it after each game past --warmup-games", above=0, most=1
     )

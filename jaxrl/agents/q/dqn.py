@@ -24,8 +24,9 @@ class Dqn(QLearning):
     ) -> tuple[jax.Array, Fit]:
         """L = mean_i w_i ℓ(Q(s_i, a_i), y_i),  y = Σ_{k<n} γ^k r_k + bonus + γ^n Q'(s_n, π).
 
-        `self.target` chooses π and the bonus, and `self.head` has ℓ. By default π is greedy and
-        ℓ is ½δ², for the δ of `losses.n_step_q_learning`.
+        `online` and `target` are the two networks' weights. One of `targets/` chooses π and the
+        bonus, and one of `heads/` has ℓ. By default π is greedy, and ℓ is ½δ² for the δ of
+        `losses.n_step_q_learning`.
         """
         key, target_key, online_key = jax.random.split(key, 3)
         state = self._inputs(batch.stacks, batch.previous_actions[:, 0])
@@ -41,7 +42,7 @@ class Dqn(QLearning):
         )
         transitions = self.transitions(batch.actions, batch.window, q, ahead.outputs, target.scale)
         found = self.head.loss(online.scale, now.outputs, transitions)
-        loss = losses.weighted_mean(found.losses, batch.weights)
+        loss = losses.weighted_mean(jnp.where(transitions.real, found.losses, 0.0), batch.weights)
         return loss, Fit(found.errors, transitions.real, now.q, now.batch_stats, found.stats)
 
     @classmethod

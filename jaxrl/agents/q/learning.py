@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import optax
 from jax.lax import stop_gradient
 
 from jaxrl import losses
@@ -13,12 +14,15 @@ from jaxrl.agents import exploration
 from jaxrl.agents.acting import Acting, Actor, as_row
 from jaxrl.agents.config import AgentConfig
 from jaxrl.agents.exploration import ExplorationConfig
+from jaxrl.agents.holding import HoldConfig
 from jaxrl.agents.interface import Agent, Clock, Decision, Metrics, Plan, Sizes, Weights
 from jaxrl.agents.optimizer import Optimizer
 from jaxrl.agents.q import periods
+from jaxrl.agents.q.annealing import Annealing
 from jaxrl.agents.q.config import QConfig, UpdateConfig
 from jaxrl.agents.q.heads import HEADS
 from jaxrl.agents.q.heads.head import Head, Transitions
+from jaxrl.agents.q.resets import ResetConfig, shrink_and_perturb
 from jaxrl.agents.q.targets import TARGETS
 from jaxrl.agents.q.targets.target import QValues, Target
 from jaxrl.envs.step import Spec, Step
@@ -29,6 +33,7 @@ from jaxrl.networks.network import Network, Tree
 from jaxrl.registry import Part
 from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.sampler import Layout, Sampler, Window
+from jaxrl.replay.shifts import ShiftConfig, Shifts
 
 _ERROR_STEP = 1e-3
 
@@ -59,22 +64,32 @@ class Fit(NamedTuple):
     """What a loss found besides its value, for N states."""
 
     errors: jax.Array
+    """[N], from the head."""
     real: jax.Array
+    """[N], false for a state that starts no transition, such as a game's last frame."""
     q: jax.Array
+    """[N, A], the online network's."""
     batch_stats: Tree
+    """The network's, after this batch."""
     stats: Any
+    """The head's, after this batch."""
 
 
 class QLearning(Agent):
     """An agent, once a subclass gives it a loss and a sampler."""
 
-    sections = (QConfig, ReplayConfig, UpdateConfig, ExplorationConfig)
+    sections = (QConfig, ReplayConfig, UpdateConfig, ExplorationConfig, HoldConfig, ResetConfig)
 
     def __init__(self, config: AgentConfig, spec: Spec) -> None:
         super().__init__(config, spec)
         self.head: Head = HEADS[config[QConfig].head](config)
-        self.target: Target = TARGETS[config[QConfig].target](config)
-        layout = Layout(self._depth(), config.returns.n_step, self.head.horizon)
+        self.target_rule: Target = TARGETS[config[QConfig].target](config)
+        self.annealing = Annealing(config)
+        if config[ShiftConfig].shift and not spec.is_image:
+            raise JaxrlError(f"--shift moves pictures, and {config.env.game} shows none")
+        layout = Layout(
+            self._depth(), config.returns.n_step, self.head.horizon, self.annealing.n_step
+        )
         self.sampler = self.sampler_class(config)(config, self.lanes, layout, self.shards)
         self.network = Network(
             config.network,
@@ -102,7 +117,8 @@ class QLearning(Agent):
     @classmethod
     def parts(cls, config: AgentConfig) -> list[type[Part]]:
         chosen = config[QConfig]
-        return [HEADS[chosen.head], TARGETS[chosen.target], cls.sampler_class(config)]
+        sampler = cls.sampler_class(config)
+        return [HEADS[chosen.head], TARGETS[chosen.target], sampler, Shifts, Annealing]
 
     @classmethod
     def check(cls, config: AgentConfig) -> None:
@@ -132,19 +148,25 @@ class QLearning(Agent):
         errors = jnp.where(fit.real, fit.errors, 0.0)
         whole, counted = self.shards.gather((errors, fit.real))
         error_stats = losses.update_moments(learner.error_stats, whole, _ERROR_STEP, counted)
-        params, grads = self.head.before_step(
-            weights.params, grads, weights.scale, fit.stats, error_stats.mean
-        )
+        params = self.head.preserve(weights.params, weights.scale, fit.stats)
+        grads = self.head.scale_gradient(grads, weights.scale, fit.stats, error_stats.mean)
         params, optimizer = self.optimizer.step(params, learner.optimizer, grads, clock.steps)
         weights = Weights(params, fit.batch_stats, fit.stats)
-        learner = learner._replace(weights=weights, optimizer=optimizer, error_stats=error_stats)
+        target = self._average_target(learner.target, weights)
+        learner = Learner(weights, target, optimizer, error_stats, learner.key, learner.repeats)
         return learner, errors, self._metrics(loss, errors, fit)
 
     def learn(
         self, learner: Learner, memory: Any, clock: Clock
     ) -> tuple[Learner, Any, Metrics, jax.Array]:
         next_key, sample_key, noise_key = jax.random.split(learner.key, 3)
-        batch, indices = self.sampler.sample(memory, self.shards.own_key(sample_key), *clock)
+        sample_key = self.shards.own_key(sample_key)
+        batch, indices = self.sampler.sample(memory, sample_key, *clock)
+        batch = batch._replace(
+            window=batch.window._replace(discount=self.annealing.discount(clock.steps))
+        )
+        if most := self.config[ShiftConfig].shift:
+            batch = batch.shifted(jax.random.fold_in(sample_key, 1), most)
         noise_key = jax.random.fold_in(noise_key, learner.repeats)
         learner, errors, metrics = self.update(learner, batch, noise_key, clock)
         memory = self.sampler.update(memory, indices, errors)
@@ -164,7 +186,15 @@ class QLearning(Agent):
         return learner._replace(target=jax.tree.map(jnp.copy, learner.weights))
 
     def plan(self, before: Clock, after: Clock) -> Plan:
-        return periods.plan(self.config[UpdateConfig], before, after)
+        resets = self.config[ResetConfig]
+        plan = periods.plan(self.config[UpdateConfig], before, after)
+        return plan._replace(reset=resets.made(after.steps) > resets.made(before.steps))
+
+    def reset(self, learner: Learner) -> Learner:
+        fresh, old = self.init_learner(learner.key), learner.weights
+        keep = self.config[ResetConfig].reset_keep
+        params = shrink_and_perturb(old.params, fresh.weights.params, keep)
+        return self.update_target(fresh._replace(weights=old._replace(params=params)))
 
     # What a loss is made from.
 
@@ -185,12 +215,14 @@ class QLearning(Agent):
         """Discount the windows after N actions, and let the target choose π and the bonus."""
         config, limits = self.config, self.config.values
         rewards = jnp.clip(window.rewards, limits.reward_min, limits.reward_max).T
-        discount: Any = config.returns.discount
+        discount = config.returns.discount if window.discount is None else window.discount
         if (won_discount := config[QConfig].won_discount) is not None:
             discount = jnp.where(window.won, won_discount, discount)
-        # A step that is not real has no reward and discounts nothing, which shortens the window.
+        # Past a time-out a step has no reward and discounts nothing, which shortens the window.
         discounts = jnp.where(window.real.T, discount * ~window.terminal.T, 1.0)
-        policy, bonus = self.target.backup(q, actions, discounts[: config.returns.n_step].prod(0))
+        policy, bonus = self.target_rule.backup(
+            q, actions, discounts[: config.returns.n_step].prod(0)
+        )
         chex.assert_equal_shape([policy, *q])
         chex.assert_equal_shape([bonus, actions])
         real, complete = window.real[:, 0], window.terminal.any(1) | window.real[:, -1]
@@ -198,7 +230,7 @@ class QLearning(Agent):
             actions, rewards, discounts, next_outputs, next_stats, policy, bonus, real, complete
         )
 
-    # Playing, and the three states.
+    # Acting and initialisation.
 
     def explore(
         self, weights: Weights, actor: Actor, step: Step, clock: Clock
@@ -244,6 +276,13 @@ class QLearning(Agent):
             "epsilon": self._epsilon(clock, rungs).mean(),
             "learning_rate": self.optimizer.rate(clock.steps),
         }
+
+    def _average_target(self, target: Weights, online: Weights) -> Weights:
+        """θ' ← (1 − τ) θ' + τ θ, under the online network's statistics."""
+        if not (share := self.config[UpdateConfig].target_average):
+            return target
+        params = self.head.preserve(target.params, target.scale, online.scale)
+        return online._replace(params=optax.incremental_update(online.params, params, share))
 
     def _depth(self) -> int:
         """The rows that replay must keep for a state, its own included."""

@@ -22,8 +22,9 @@ def plan(config: UpdateConfig, before: Clock, after: Clock) -> Plan:
     start, end = getattr(before, config.period_unit), getattr(after, config.period_unit)
     warm = after.steps >= config.warmup and after.games >= config.warmup_games
     periods = end // config.update_period - start // config.update_period
+    copies = end // config.target_period - start // config.target_period
     return Plan(
         updates=periods * config.updates if warm else 0,
         repeats=config.max_repeats > 1,
-        update_target=end // config.target_period > start // config.target_period,
+        update_target=copies > 0 and not config.target_average,
     )

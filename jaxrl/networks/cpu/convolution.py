@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from jaxrl.networks.cpu import winograd
 from jaxrl.networks.cpu.fusion import fence, fence_rows, fenced_relu
+from jaxrl.networks.pooling import max_pool
 
 # Fewer pictures than this do not fill a vector register when the batch is the last axis.
 LEAST_BATCH = 8
@@ -31,10 +32,12 @@ def convolve_relu(
     stride: int,
     padding: list[tuple[int, int]],
     norm: Callable[[jax.Array, int], jax.Array] | None,
+    pool: int,
 ) -> jax.Array:
     """As `layers.Conv`: [B, H, W, C] and [side, side, C, channels] give [B, H', W', channels]."""
     x = x.swapaxes(0, 3)
     if any(map(any, padding)):
         x = fence_rows(jnp.pad(x, [(0, 0), *padding, (0, 0)]))
     y = winograd.convolve(x, kernel, stride) + bias[:, None, None, None]
-    return fenced_relu(norm(fence_rows(y), 0) if norm else y).swapaxes(0, 3)
+    y = fenced_relu(norm(fence_rows(y), 0) if norm else y)
+    return (fence_rows(max_pool(y, pool)) if pool > 1 else y).swapaxes(0, 3)

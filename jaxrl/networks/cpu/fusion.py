@@ -7,6 +7,8 @@ _SERIAL_STACKS = jax.__version_info__ < (0, 11)
 # XLA's own thresholds: the fewest numbers whose reduction it fuses, the outputs in one task of a
 # reduction, and the (M + N) K at which it splits a single product.
 _LEAST_REDUCED, _TASK, _LARGE_PRODUCT = 2**12, 2**13, 2**16
+# With fewer multiplications than this, waking a second core costs more than it saves.
+_LEAST_SHARED = 2**22
 
 
 def fence(x: jax.Array) -> jax.Array:
@@ -25,7 +27,8 @@ def stacked_product(left: jax.Array, right: jax.Array) -> jax.Array:
     whatever follows. It fuses a product only with a reduction, so here is one that does nothing.
     """
     (count, rows, depth), columns = left.shape, right.shape[2]
-    if not _SERIAL_STACKS or count == 1 or left.size < _LEAST_REDUCED:
+    small = left.size < _LEAST_REDUCED or left.size * columns < _LEAST_SHARED
+    if not _SERIAL_STACKS or count == 1 or small:
         return fence(left @ right)
     if rows * columns <= _TASK:
         # Not a constant, which products of one shape would share, written out at full size.

@@ -1,7 +1,9 @@
 """What a head is: the network's outputs, the Q-values in them, and each transition's loss.
 
-A new head sets `size`, and writes `q_values` and `loss`. `categorical.py` is a short example.
-It then works in DQN and R2D2, with every target and sampler, and with dueling and noisy layers.
+A new head sets `size`, writes `q_values` and `loss`, and is named in `__init__.py`. Any settings of
+its own are a `Section` in its `sections`. `quantile.py` is a short example. The head then works in
+DQN and R2D2, with every target and sampler, and with dueling and noisy layers. It takes rewards
+clipped or as they are: `check` refuses the other value scales, so call it from any of your own.
 """
 
 import abc
@@ -26,7 +28,7 @@ class Transitions(NamedTuple):
     actions: jax.Array
     """[N]."""
     rewards: jax.Array
-    """[horizon, N], step by step. `Head.n_step` sums them."""
+    """[horizon, N], step by step. `Head.n_step` discounts and sums them."""
     discounts: jax.Array
     """[horizon, N], γ, or 0 at an ending. Past a time-out, rewards are 0 and discounts 1."""
     next_outputs: Any
@@ -49,7 +51,8 @@ class Loss(NamedTuple):
     losses: jax.Array
     """[N], to be differentiated."""
     errors: jax.Array
-    """[N], not negative: prioritized replay ranks by these, and `td_error` is their mean."""
+    """[N], not negative: |δ|, or the loss itself. Prioritized replay ranks by these, and the logs'
+    `td_error` is their mean."""
     stats: Any = ()
     """The head's statistics after these transitions."""
 
@@ -85,10 +88,11 @@ class Head(Part, abc.ABC):
 
     def n_step(self, transitions: Transitions) -> tuple[jax.Array, jax.Array]:
         """For `loss`: r and γ, both [N], of the n steps as one. r is clipped and has the bonus."""
-        rewards = transitions.rewards
+        n = self.config.returns.n_step
+        rewards, discounts = transitions.rewards[:n], transitions.discounts[:n]
         if self.config.values.scale == "clip":
             rewards = jnp.clip(rewards, -1.0, 1.0)
-        reward, discount = losses.n_step_transition(rewards, transitions.discounts)
+        reward, discount = losses.n_step_transition(rewards, discounts)
         return reward + transitions.bonus, discount
 
     # Most heads leave the rest as it is.
@@ -104,11 +108,13 @@ class Head(Part, abc.ABC):
         """The statistics, which travel with the weights."""
         return ()
 
-    def before_step(
-        self, params: Tree, grads: Tree, old: Any, new: Any, mean_error: jax.Array
-    ) -> tuple[Tree, Tree]:
-        """What the optimiser gets, as the statistics go from `old` to `new`."""
-        return params, grads
+    def preserve(self, params: Tree, old: Any, new: Any) -> Tree:
+        """Parameters whose Q-values under the statistics `new` are what they were under `old`."""
+        return params
+
+    def scale_gradient(self, grads: Tree, old: Any, new: Any, mean_error: jax.Array) -> Tree:
+        """What the optimiser gets, given the running mean of `Loss.errors`."""
+        return grads
 
     def metrics(self, stats: Any) -> Metrics:
         """The statistics, for the logs."""

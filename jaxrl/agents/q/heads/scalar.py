@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxrl import losses
 from jaxrl.agents.config import AgentConfig
 from jaxrl.agents.interface import Metrics
+from jaxrl.agents.q.annealing import AnnealConfig
 from jaxrl.agents.q.config import QConfig
 from jaxrl.agents.q.heads.head import Head, Loss, Transitions
 from jaxrl.agents.scales import SCALES
@@ -44,7 +45,8 @@ class Scalar(Head):
     def __init__(self, config: AgentConfig) -> None:
         super().__init__(config)
         self._settings, self._shards = config[ScalarConfig], Shards(config.driver.devices)
-        discount = max(config.returns.discount, config[QConfig].won_discount or 0.0)
+        others = config[QConfig].won_discount, config[AnnealConfig].final_discount
+        discount = max(config.returns.discount, *(other or 0.0 for other in others))
         self.scale = SCALES[config.values.scale](config.values, discount)
         self.size, self.zero_output = self.scale.components, self.scale.zero_output
         if config.values.monte_carlo_max:
@@ -65,7 +67,7 @@ class Scalar(Head):
         whole_batch = self._shards.gather((self.returns(stats, transitions), transitions.real))
         new = self.scale.update(stats, *whole_batch)
         if correction := self.scale.correction(stats, new):
-            # What the last layer will give once `before_step` has corrected it.
+            # What the last layer will give once `preserve` has corrected it.
             outputs = outputs * correction[0] + correction[1]
 
         # Each component has an error of its own, so K becomes a batch axis: [N, K, A].
@@ -91,19 +93,20 @@ class Scalar(Head):
     def init(self) -> Any:
         return self.scale.init()
 
-    def before_step(
-        self, params: Tree, grads: Tree, old: Any, new: Any, mean_error: jax.Array
-    ) -> tuple[Tree, Tree]:
+    def preserve(self, params: Tree, old: Any, new: Any) -> Tree:
+        correction = self.scale.correction(old, new)
+        return transform_output(params, *correction) if correction else params
+
+    def scale_gradient(self, grads: Tree, old: Any, new: Any, mean_error: jax.Array) -> Tree:
         # The components' weights are for the other layers alone.
         grads = map_output(lambda grad: grad / self.scale.weights(new), grads)
         if correction := self.scale.correction(old, new):
-            # The last layer grows by this factor, so its gradient shrinks by it.
-            params = transform_output(params, *correction)
+            # `preserve` multiplies the last layer by this factor, so its gradient shrinks by it.
             grads = map_output(lambda grad: grad / correction[0], grads)
         if self.scale.normalizes_error and self.config.values.normalize_error:
             divisor = jnp.maximum(mean_error / _USUAL_ERROR, _LEAST_DIVISOR)
             grads = jax.tree.map(lambda grad: grad / divisor, grads)
-        return params, grads
+        return grads
 
     def metrics(self, stats: Any) -> Metrics:
         return self.scale.metrics(stats)

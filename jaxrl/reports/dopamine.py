@@ -1,0 +1,69 @@
+"""The published learning curves of Dopamine's five agents, to compare with.
+
+dopamine_scores.csv holds means and deviations over five runs, worked out from the 2024 baselines of
+Google's Dopamine (Castro et al. 2018; Apache-2.0). Its column for N million frames is the mean
+training score during the N-th million, so it is placed half a million frames earlier.
+"""
+
+import csv
+import functools
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from jaxrl.envs.config import EnvConfig
+from jaxrl.envs.names import rom_title
+from jaxrl.envs.protocols import is_dopamines
+
+AGENTS = ("DQN", "C51", "Rainbow", "QR-DQN", "IQN")
+CREDIT = "Dopamine's means over five runs (Castro et al. 2018), which make no use of lives"
+
+_MILLIONS = (1, 2, 3, 4, 6, 10, 20, 40, 100, 200)
+STEPS = (np.array(_MILLIONS) - 0.5) * 250_000
+"""Where the published points stand."""
+_LAST_STEP = 50_000_000
+
+
+def comparable_rom(config: EnvConfig, init_from: str | None) -> str | None:
+    """The game's key among Dopamine's scores, if it has any and the run is comparable.
+
+    One that starts from trained weights is not, since its steps leave theirs out.
+    """
+    roms = (rom for rom in _curves() if rom_title(rom) == config.game)
+    return next(roms, None) if is_dopamines(config) and init_from is None else None
+
+
+def scores_at(rom: str, steps: Any) -> dict[str, Any]:
+    """Each agent's score after these steps, by linear interpolation. NaN outside the curves."""
+    curves, along = _curves()[rom], [*STEPS, _LAST_STEP]
+    return {
+        agent: np.interp(steps, along, [*curves[agent], curves[agent][-1]], np.nan, np.nan)
+        for agent in AGENTS
+    }
+
+
+def steps_until(end: float) -> np.ndarray:
+    """Where to draw a curve that stops at `end`. It is empty before the first published point."""
+    end = min(end, _LAST_STEP)
+    return np.append(STEPS[end > STEPS], end) if end > STEPS[0] else np.array([])
+
+
+def draw(axes: Any, along: np.ndarray, curves: dict[str, Any]) -> list[tuple[str, Any]]:
+    """Thin grey lines behind our own. Returns their labels and lines, for a legend."""
+    entries = []
+    for (agent, values), marker in zip(curves.items(), "os^vx", strict=True):
+        (line,) = axes.plot(along, values, color="0.45", lw=0.7, marker=marker, ms=4, mfc="white")
+        line.set_zorder(1.5)
+        entries.append((f"Dopamine's {agent}", line))
+    return entries
+
+
+@functools.cache
+def _curves() -> dict[str, dict[str, list[float]]]:
+    table = resources.files(__package__).joinpath("dopamine_scores.csv").read_text()
+    curves: dict[str, dict[str, list[float]]] = {}
+    for row in csv.DictReader(table.splitlines()):
+        means = [float(row[f"mean_{millions}M"]) for millions in _MILLIONS]
+        curves.setdefault(row["game"], {})[row["agent"]] = means
+    return curves

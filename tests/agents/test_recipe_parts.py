@@ -1,0 +1,149 @@
+"""Shifts, εz-greedy, schedules for n and γ, weight decay, the averaged target and resets."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxrl.agents.config import OptimizerConfig
+from jaxrl.agents.holding import Hold, HoldConfig, hold
+from jaxrl.agents.interface import Clock, Decision
+from jaxrl.agents.optimizer import Optimizer
+from jaxrl.agents.q.annealing import Annealing
+from jaxrl.envs.step import Spec
+from jaxrl.replay.ring import Trajectory
+from jaxrl.replay.sequences import SequenceBatch
+from jaxrl.replay.shifts import random_shifts
+from tests.agents.test_dqn import make, q_values, random_batch
+from tests.helpers import CLOCK, KEY, VECTORS, random_steps, section_config, shaken
+
+
+@pytest.mark.parametrize("channels", [(), (3,)])
+def test_a_shift_moves_a_whole_stack_and_repeats_its_edges(channels):
+    stack = np.random.default_rng(0).integers(256, size=(2, 5, 6, *channels), dtype=np.uint8)
+    rows, columns = np.arange(5)[:, None], np.arange(6)
+    expected = {
+        stack[:, np.clip(rows + down, 0, 4), np.clip(columns + across, 0, 5)].tobytes()
+        for down in (-1, 0, 1)
+        for across in (-1, 0, 1)
+    }
+    found = np.asarray(random_shifts(np.stack([stack] * 200), KEY, 1))
+    assert {each.tobytes() for each in found} == expected
+
+
+def test_a_sequence_is_shifted_alike_at_every_step():
+    stacks = np.broadcast_to(np.arange(25).reshape(5, 5), (3, 20, 1, 5, 5))
+    batch = SequenceBatch(Trajectory(stacks, None, None), None, None, None)
+    found = np.asarray(batch.shifted(KEY, 2).trajectory.stacks)
+    assert (found == found[0]).all()
+    assert len(np.unique(found[0], axis=0)) > 5
+
+
+def test_the_learner_sees_shifted_pictures_only_if_asked():
+    spec, losses = Spec((6, 6), np.dtype(np.uint8), 3), []
+    for shift in (0, 2):
+        agent, learner = make(spec, convs="2@3/3", shift=shift, cpu_tuning=False)
+        memory, observe = agent.init_memory(), jax.jit(agent.observe)
+        for step in random_steps(20, 1, spec):
+            memory = observe(memory, step, Decision(np.int32([0]), None))
+        losses.append(jax.jit(agent.learn)(shaken(learner), memory, CLOCK)[2]["loss"])
+    assert losses[0] != losses[1]
+
+
+def test_durations_follow_the_zeta_law_and_a_new_game_ends_them():
+    yes, action = np.ones(40_000, bool), np.full(40_000, 2)
+    config, idle = HoldConfig(hold_steps=3), Hold(0 * action, 0 * action)
+    held = hold(config, idle, action, yes, ~yes, KEY)
+    assert_allclose(np.bincount(held.left) / 40_000, np.array([36, 9, 4]) / 49, atol=0.01)
+    later = hold(config, held, action + 1, ~yes, ~yes, KEY)
+    assert np.array_equal(later.action, np.where(held.left > 0, 2, 3))
+    assert np.array_equal(later.left, np.maximum(held.left - 1, 0))
+    chex.assert_trees_all_equal(
+        hold(config, held, action + 1, ~yes, yes, KEY), Hold(action + 1, idle.left)
+    )
+
+
+def test_actions_are_held_in_training_and_not_in_evaluation():
+    spec = Spec((5,), np.dtype(np.float32), 1000)
+    agent, learner = make(spec, hold_steps=10**4, hold_exponent=0)
+    step = spec.blank_step(8)._replace(first=np.zeros(8, bool))
+    for act, last, same in [(agent.explore, CLOCK, True), (agent.exploit, 1.0, False)]:
+        actor, one = jax.jit(act)(learner.weights, agent.init_actor(KEY, 8), step, last)
+        _, other = jax.jit(act)(learner.weights, actor, step, last)
+        assert np.array_equal(one.action, other.action) == same
+
+
+@pytest.mark.parametrize(
+    ("steps", "n", "discount"),
+    [(0, 16, 0.9), (50, 4, 0.99), (100, 1, 0.999), (250, 4, 0.99), (450, 1, 0.999)],
+)
+def test_n_and_the_horizon_change_geometrically_from_each_reset(steps, n, discount):
+    settings = {"n_step": 16, "final_n_step": 1, "discount": 0.9, "final_discount": 0.999}
+    schedule = Annealing(section_config(anneal_steps=100, resets=1, reset_period=200, **settings))
+    assert schedule.n_step(np.float32(steps)) == n
+    assert schedule.discount(np.float32(steps)) == pytest.approx(discount)
+
+
+@pytest.mark.parametrize("replay", ["uniform", "prioritized"])
+def test_an_annealed_update_is_the_plain_one_with_that_n_and_discount(replay):
+    def loss(steps, **settings):
+        agent, learner = make(replay=replay, **settings)
+        memory, observe = agent.init_memory(), jax.jit(agent.observe)
+        # Only the first state has n rows ahead of it, so it fills the batch.
+        for t in range(settings["n_step"] + 1):
+            frame, reward = np.full((1, 5), t, np.float32), np.float32([t / 8])
+            step = VECTORS.blank_step(1)._replace(frame=frame, perceived=reward, first=reward == 0)
+            memory = observe(memory, step, Decision(np.int32([0]), None))
+        return float(jax.jit(agent.learn)(learner, memory, Clock(steps, 0).as_floats())[2]["loss"])
+
+    moving = {"n_step": 4, "final_n_step": 1, "discount": 0.2, "final_discount": 0.8}
+    assert loss(50, anneal_steps=100, **moving) == pytest.approx(loss(0, n_step=2, discount=0.6))
+
+
+def test_weight_decay_shrinks_kernels_alone_and_apart_from_the_gradient():
+    optimizer = Optimizer(OptimizerConfig(learning_rate=0.1, weight_decay=0.5))
+    params = {"kernel": jnp.float32([4]), "bias": jnp.float32([4])}
+    grads = {"kernel": jnp.float32([100]), "bias": jnp.float32([100])}
+    found, _ = optimizer.step(params, optimizer.init(params), grads, 0.0)
+    assert_allclose([found["kernel"], found["bias"]], [[4 - 0.1 - 0.2], [4 - 0.1]], rtol=1e-5)
+
+
+def test_an_averaged_target_follows_each_update_and_is_never_copied():
+    agent, learner = make(target_average=0.25)
+    after = jax.jit(agent.update)(shaken(learner), random_batch(), KEY, CLOCK)[0]
+    expected = jax.tree.map(
+        lambda old, new: 0.75 * old + 0.25 * new, learner.target.params, after.weights.params
+    )
+    chex.assert_trees_all_close(after.target.params, expected, atol=1e-6)
+    assert not agent.plan(Clock(0, 0), Clock(10**6, 0)).update_target
+
+
+def test_an_averaged_target_keeps_its_values_as_popart_moves():
+    agent, learner = make(target_average=1e-9, scale="popart")
+    batch = random_batch(reward=100.0)
+    after = jax.jit(agent.update)(learner, batch, KEY, CLOCK)[0]
+    assert after.target.scale.mean > 10
+    values = (q_values(agent, each.target, batch.stacks) for each in (after, learner))
+    assert_allclose(*values, atol=1e-3)
+
+
+def test_a_reset_keeps_a_share_of_the_early_layers_and_nothing_else():
+    agent, learner = make(resets=2, reset_period=100, reset_keep=0.75, norm="layer")
+    due = [t for t in range(0, 500, 10) if agent.plan(Clock(t, 0), Clock(t + 10, 0)).reset]
+    assert due == [90, 190]
+    learner = jax.jit(agent.update)(learner, random_batch(), KEY, CLOCK)[0]
+    reset, other = jax.jit(agent.reset), shaken(learner)
+    one, two = reset(learner), reset(other)
+    kept, before = (
+        jax.tree.map(np.subtract, a.weights.params, b.weights.params)
+        for a, b in [(one, two), (learner, other)]
+    )
+    expected = jax.tree.map(np.zeros_like, before)
+    expected["torso"]["mlp0"] = jax.tree.map(lambda x: 0.75 * x, before["torso"]["mlp0"])
+    chex.assert_trees_all_close(kept, expected, atol=1e-6)
+    chex.assert_trees_all_equal(one.target, one.weights)
+    assert one.optimizer.count == 0 < learner.optimizer.count
+    kernels = (each.weights.params["action_output"]["kernel"] for each in (one, reset(one)))
+    assert not np.allclose(*kernels)
