@@ -160,13 +160,7 @@ class QLearning(Agent):
         self, learner: Learner, memory: Any, clock: Clock
     ) -> tuple[Learner, Any, Metrics, jax.Array]:
         next_key, sample_key, noise_key = jax.random.split(learner.key, 3)
-        sample_key = self.shards.own_key(sample_key)
-        batch, indices = self.sampler.sample(memory, sample_key, *clock)
-        batch = batch._replace(
-            window=batch.window._replace(discount=self.annealing.discount(clock.steps))
-        )
-        if most := self.config[ShiftConfig].shift:
-            batch = batch.shifted(jax.random.fold_in(sample_key, 1), most)
+        batch, indices = self._sample(memory, self.shards.own_key(sample_key), clock)
         noise_key = jax.random.fold_in(noise_key, learner.repeats)
         learner, errors, metrics = self.update(learner, batch, noise_key, clock)
         memory = self.sampler.update(memory, indices, errors)
@@ -276,6 +270,13 @@ class QLearning(Agent):
             "epsilon": self._epsilon(clock, rungs).mean(),
             "learning_rate": self.optimizer.rate(clock.steps),
         }
+
+    def _sample(self, memory: Any, key: jax.Array, clock: Clock) -> tuple[Any, Any]:
+        """A batch under the present n and γ, with any shifts, and its indices."""
+        batch, indices = self.sampler.sample(memory, key, *clock)
+        window = batch.window._replace(discount=self.annealing.discount(clock.steps))
+        batch, most = batch._replace(window=window), self.config[ShiftConfig].shift
+        return batch.shifted(jax.random.fold_in(key, 1), most) if most else batch, indices
 
     def _average_target(self, target: Weights, online: Weights) -> Weights:
         """θ' ← (1 − τ) θ' + τ θ, under the online network's statistics."""
