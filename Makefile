@@ -11,9 +11,10 @@ test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 test-slow: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "slow and not exhaustive" $(ARGS)
 
-test-all: test test-slow
+test-all: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "" $(ARGS)
 
 test-wheel:
 	.ci/wheel $(PYTHON)

@@ -141,17 +141,25 @@ def section_config(**settings):
     return AgentConfig(tuple(section(**values) for section, values in given.items()))
 
 
-def mostly_slow(cases, quick):
-    """Parameters of which all but `quick` are in the slow group."""
+def mostly_slow(cases, quick=(), slow=None):
+    """Parameters: all but `quick` are slow, and if `slow` names some, the rest are exhaustive."""
     cases = list(cases)
-    assert set(quick) <= set(cases)
+    assert {*quick, *(slow or ())} <= set(cases)
+
+    def marks(case):
+        exhaustive = slow is not None and case not in slow
+        return [] if case in quick else [pytest.mark.slow] + [pytest.mark.exhaustive] * exhaustive
+
     return [
-        pytest.param(
-            *(case if isinstance(case, tuple) else [case]),
-            marks=[] if case in quick else pytest.mark.slow,
-        )
+        pytest.param(*(case if isinstance(case, tuple) else [case]), marks=marks(case))
         for case in cases
     ]
+
+
+# For tests too long to run on both emulators every time.
+one_emulator = pytest.mark.parametrize(
+    "emulator", mostly_slow(["envpool", "ale"], slow=["envpool"]), indirect=True
+)
 
 
 def blocks(language, *pages):

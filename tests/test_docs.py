@@ -11,7 +11,7 @@ from jaxrl.cli import Parser
 from jaxrl.config.presets import PRESETS
 from jaxrl.training.configure import configure
 from tests import settings_page
-from tests.helpers import ROOT, SEQUENCES, TINY, blocks, flags
+from tests.helpers import ROOT, SEQUENCES, TINY, blocks, flags, mostly_slow
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -33,6 +33,7 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_sweep_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(*blocks("python", ROOT / "docs/sweeps.md"), names := {})
@@ -47,8 +48,7 @@ def test_the_config_example_is_accepted(tmp_path):
 RUNNABLE = ["README", *(f"docs/{p}" for p in ("playing", "runs", "r2d2", "actor-critic", "speed"))]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", RUNNABLE)
+@pytest.mark.parametrize("page", mostly_slow(RUNNABLE, slow=["docs/playing", "docs/runs"]))
 def test_a_pages_commands_run_in_order_on_a_tiny_budget(page, run, pong_run, tmp_path, monkeypatch):
     """The other pages' commands need a cluster, an accelerator or days."""
     monkeypatch.chdir(tmp_path)

@@ -332,8 +332,9 @@ COMBINATIONS = [
 ]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("scale", "layers", "replay"), COMBINATIONS)
+@pytest.mark.parametrize(
+    ("scale", "layers", "replay"), mostly_slow(COMBINATIONS, slow=COMBINATIONS[2::3])
+)
 def test_every_scale_layer_and_sampler_learns_the_values_of_a_bandit(scale, layers, replay):
     payoffs = np.float32([-2, 5, 0.5])
     settings = {"scale": scale, "replay": replay, "point_ends_return": True, "min_wins": 0}

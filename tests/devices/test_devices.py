@@ -46,6 +46,7 @@ SMALL |= {"optimizer": "rmsprop", "optimizer_eps": 1, "learning_rate": 0.1, "fre
 CASES = [(agent, scale) for agent in ("dqn", "r2d2") for scale in SCALES]
 CASES += [("ppo-lstm", scale) for scale in ("clip", "none", "popart")]
 QUICK = [("dqn", "spectral"), ("ppo-lstm", "popart")]
+SLOW = [("dqn", "clip"), ("r2d2", "popart")]
 DATA = {}
 
 
@@ -89,7 +90,7 @@ def halves(batch):
     return batch, SPLIT
 
 
-@pytest.mark.parametrize(("agent", "scale"), mostly_slow(CASES, QUICK))
+@pytest.mark.parametrize(("agent", "scale"), mostly_slow(CASES, QUICK, SLOW))
 def test_an_update_on_two_devices_is_the_update_on_one(agent, scale, build):
     settings = AGENTS[agent] | {"scale": scale, "minibatches": 1, "clip_grad_norm": 0.5}
     settings["cpu_tuning"] = scale == "clip"  # which is slow to compile
@@ -211,7 +212,7 @@ class Watched:
         return self.array
 
 
-@pytest.mark.parametrize("agent", mostly_slow(["dqn", "r2d2", "ppo-lstm"], ["dqn"]))
+@pytest.mark.parametrize("agent", mostly_slow(["dqn", "r2d2", "ppo-lstm"], ["dqn"], ["ppo-lstm"]))
 def test_the_steady_loop_fetches_only_the_actions_and_sends_nothing_unasked(
     agent, tmp_path, monkeypatch
 ):

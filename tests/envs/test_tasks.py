@@ -6,6 +6,7 @@ from jaxrl.envs.config import EnvConfig
 from jaxrl.envs.make import make_games
 from jaxrl.envs.single_env import SingleEnv
 from jaxrl.envs.toys import TOYS
+from tests.helpers import one_emulator
 
 
 def follow_the_ball(screen, previous):
@@ -24,7 +25,7 @@ def follow_the_ball(screen, previous):
     return (0 if abs(gap) < 7 else 3 if gap > 0 else 2), (y, x)
 
 
-@pytest.mark.slow
+@one_emulator
 def test_ponglantis_switches_at_ten_points_and_ends_at_a_lost_life(emulator):
     config = EnvConfig(game="Ponglantis", emulator=emulator, frame_size=(210, 160), frame_skip=2)
     with make_games(config, [1]) as games, make_games(config, [1]) as restored:

@@ -34,10 +34,12 @@ def test_no_default_and_no_preset_has_changed(today):
     assert {name: today["presets"][name] for name in RELEASED["presets"]} == RELEASED["presets"]
 
 
-@pytest.mark.parametrize(
-    "case",
-    mostly_slow([*weights.CASES, *weights.FIXTURES], quick=["dqn", "r2d2", "a2c", "dqn-popart"]),
-)
+QUICK = ["dqn", "r2d2", "a2c", "dqn-popart"]
+SLOW = [*weights.FIXTURES, "popart-prioritized-noisy", "spectral-balanced-batch-norm", "ppo-lstm"]
+SLOW += ["dqn-rescale", "limits", "r2d2-popart", "pictures-dqn"]
+
+
+@pytest.mark.parametrize("case", mostly_slow([*weights.CASES, *weights.FIXTURES], QUICK, SLOW))
 def test_a_few_updates_give_the_pinned_weights(case, tmp_path):
     found = weights.outcome(case, tmp_path / "run")
     with np.load(weights.PINS / f"{case}.npz") as pinned:

@@ -239,6 +239,7 @@ def has_ended(process):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux pins runs and ends orphans")
 def test_a_killed_sweep_gives_the_same_report(tmp_path):
     settings = TINY | {"steps": 1200, "save_every": 0, "tensorboard": False}

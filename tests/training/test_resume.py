@@ -28,6 +28,7 @@ from tests.helpers import (
     lines_of,
     mostly_slow,
     newest,
+    one_emulator,
     python,
     saved_step,
     start,
@@ -37,7 +38,7 @@ from tests.helpers import (
 )
 
 
-@pytest.mark.slow
+@one_emulator
 def test_on_atari_a_resumed_run_is_the_uninterrupted_one(emulator, tmp_path):
     settings = TINY | {"game": "Breakout", "emulator": emulator, "max_game_steps": 170}
     whole = train(out=tmp_path / "whole", **settings | {"steps": 2400}).folder
@@ -58,8 +59,7 @@ def test_every_agent_resumes_exactly(agent, tmp_path):
     assert_same_run(whole, resume(parts, steps=800).folder)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("agent", ["dqn", "r2d2", "ppo-lstm"])
+@pytest.mark.parametrize("agent", mostly_slow(AGENTS, slow=["dqn", "r2d2"]))
 def test_a_run_killed_again_and_again_ends_as_the_uninterrupted_one(agent, tmp_path):
     settings = TINY | AGENTS[agent] | {"game": "Catch", "steps": 2400, "save_every": 332}
     whole, out = train(out=tmp_path / "whole", **settings).folder, tmp_path / "killed"
@@ -143,17 +143,18 @@ def test_torn_and_later_rows_are_dropped(run, catch_run):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("room", "where"), [(0, "config.toml"), (850, "games.csv"), (2500, "checkpoints")]
+    ("room", "where"), [(-100, "config.toml"), (50, "games.csv"), (2500, "checkpoints")]
 )
 def test_a_full_disk_keeps_the_last_checkpoint(room, where, run, tmp_path):
-    limit = (run / "games.csv").stat().st_size + room
+    resume(run, steps=600)  # so that the games outweigh the settings
+    limit = (run / ("config.toml" if room < 0 else "games.csv")).stat().st_size + room
     before = contents(run / "checkpoints")
     result = python(
         "-c",
         "import resource, sys, jaxrl.train\n"
         f"resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))\n"
         "sys.exit(jaxrl.train.main())",
-        *flags(resume=run, steps=600, tensorboard=False),
+        *flags(resume=run, steps=800, tensorboard=False),
         env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
     )
     assert where in result.stderr
@@ -162,8 +163,8 @@ def test_a_full_disk_keeps_the_last_checkpoint(room, where, run, tmp_path):
     assert "Traceback" not in result.stderr
     assert contents(run / "checkpoints") == before
     assert (run / "games.csv").read_text().endswith("\n")
-    resume(run, steps=600)
-    assert_same_run(train(game="Catch", out=tmp_path / "b", **TINY | {"steps": 600}).folder, run)
+    resume(run, steps=800)
+    assert_same_run(train(game="Catch", out=tmp_path / "b", **TINY | {"steps": 800}).folder, run)
 
 
 @pytest.mark.slow

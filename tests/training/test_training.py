@@ -36,6 +36,7 @@ from tests.helpers import (
     flags,
     games_of,
     lines_of,
+    mostly_slow,
     python,
     timeless,
     weights_of,
@@ -87,8 +88,10 @@ def test_the_folder_holds_what_the_manual_says(pong_run):
     assert weights_of(pong_run)["params.action_output.bias"].shape == (3, 1)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("preset", [name for name in PRESETS if "squash" not in name])
+DISTINCT = ["dqn-spectral", "pong-balanced", "qr-dqn", "iqn", "rainbow", "r2d2", "ppo", "a3c"]
+
+
+@pytest.mark.parametrize("preset", mostly_slow(PRESETS, slow=DISTINCT))
 def test_every_preset_trains_resumes_and_evaluates(preset, tmp_path):
     small = TINY | {"max_game_steps": 80, "updates": 2, "steps": 480, "replay_size": 800}
     small |= {"update_period": 1 if "balanced" in preset else 40, "head_dense": (), "rollout": 10}
