@@ -146,7 +146,7 @@ def test_torn_and_later_rows_are_dropped(run, catch_run):
     ("room", "where"), [(-100, "config.toml"), (50, "games.csv"), (2500, "checkpoints")]
 )
 def test_a_full_disk_keeps_the_last_checkpoint(room, where, run, tmp_path):
-    resume(run, steps=600)  # so that the games outweigh the settings
+    resume(run, steps=1000)  # so that the games outweigh the settings
     limit = (run / ("config.toml" if room < 0 else "games.csv")).stat().st_size + room
     before = contents(run / "checkpoints")
     result = python(
@@ -154,7 +154,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(room, where, run, tmp_path):
         "import resource, sys, jaxrl.train\n"
         f"resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))\n"
         "sys.exit(jaxrl.train.main())",
-        *flags(resume=run, steps=800, tensorboard=False),
+        *flags(resume=run, steps=1200, tensorboard=False),
         env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
     )
     assert where in result.stderr
@@ -163,8 +163,8 @@ def test_a_full_disk_keeps_the_last_checkpoint(room, where, run, tmp_path):
     assert "Traceback" not in result.stderr
     assert contents(run / "checkpoints") == before
     assert (run / "games.csv").read_text().endswith("\n")
-    resume(run, steps=800)
-    assert_same_run(train(game="Catch", out=tmp_path / "b", **TINY | {"steps": 800}).folder, run)
+    resume(run, steps=1200)
+    assert_same_run(train(game="Catch", out=tmp_path / "b", **TINY | {"steps": 1200}).folder, run)
 
 
 @pytest.mark.slow
