@@ -112,7 +112,9 @@ def main() -> None:
     if options.what == "release":
         if not options.checkout or not (options.checkout / "jaxrl" / "train.py").is_file():
             flags.error("release needs the folder of another checkout of jaxrl")
-        variants = {"this": Variant(), "release": Variant(checkout=options.checkout)}
+        # Alike in both, since on a busy host spinning outweighs any change of code.
+        asleep = "--no-keep-awake"
+        variants = {"this": Variant(asleep), "release": Variant(asleep, options.checkout)}
     result = {}
     for preset in options.only:
         result[preset] = compare(preset, variants, options.turns)
