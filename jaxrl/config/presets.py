@@ -10,6 +10,9 @@ class Preset(NamedTuple):
     settings: dict[str, Any]
 
 
+NEW_RUNS: dict[str, Any] = {"structured": True}
+"""What lies under every preset. A saved run that predates one of these goes on without it."""
+
 _FAST = {
     "frame_size": 42,
     "life_ends_return": True,

@@ -39,6 +39,9 @@ class EnvConfig(Section):
     sticky: float = setting(
         0.0, "Atari: chance that a frame repeats the previous action", least=0, below=1
     )
+    structured: bool = setting(
+        False, "Gymnasium: find pictures of any layout, also in a Dict, and obey action masks"
+    )
     stack: int = setting(4, "frames that the agent sees at once", least=1, most=64)
     max_game_steps: int | None = setting(
         None, "time-out, in steps; none is 108,000 frames' worth", least=1, most=10**9

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxrl.config.experiment import Config, section_of, sections
 from jaxrl.config.files import read_settings
-from jaxrl.config.presets import PRESETS
+from jaxrl.config.presets import NEW_RUNS, PRESETS
 from jaxrl.envs import atari
 from jaxrl.envs.names import find_game
 from jaxrl.envs.protocols import with_protocol
@@ -29,7 +29,7 @@ def configure(
     else:
         default = "pong" if chosen.get("game", "Pong") == "Pong" else "dqn-fast"
         chosen["preset"] = name = chosen.get("preset", default)
-        base = PRESETS[name].settings
+        base = NEW_RUNS | PRESETS[name].settings
     config = Config.of(base | {"devices": hosts} | chosen)
     usual = Config.of(base).settings()
     changed = [name for name, value in config.settings().items() if value != usual[name]]
