@@ -74,9 +74,9 @@ def _train(
     if own_process:
         _tune_process(config)
 
-    from jaxrl.training.launch import start_run
+    from jaxrl.training.launch import Caller, start_run
 
-    return start_run(config, _path(out), cluster, quiet, started)
+    return start_run(config, _path(out), cluster, Caller(quiet, started, own_process))
 
 
 def _resume(
@@ -99,9 +99,9 @@ def _resume(
     if own_process:
         _tune_process(config)
 
-    from jaxrl.training.launch import resume_run
+    from jaxrl.training.launch import Caller, resume_run
 
-    return resume_run(folder, config, cluster, quiet, started)
+    return resume_run(folder, config, cluster, Caller(quiet, started, own_process))
 
 
 def _tune_process(config: Config) -> None:

@@ -7,12 +7,13 @@ import re
 import tempfile
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from jaxrl.config.experiment import Config, RunConfig
 from jaxrl.devices import hosts
+from jaxrl.devices.affinity import pin_xla_threads
 from jaxrl.devices.awake import keeping_awake
 from jaxrl.devices.capacity import check_fits
 from jaxrl.devices.cluster import Cluster
@@ -45,11 +46,20 @@ _CHANGEABLE = {field.name for field in dataclasses.fields(RunConfig)} - {
 _CHANGEABLE |= {"threads", "device", "cpu_tuning"}
 
 
-def start_run(
-    config: Config, out: Path | None, cluster: Cluster, quiet: bool, started: float
-) -> Result:
+class Caller(NamedTuple):
+    """How a run was asked for."""
+
+    quiet: bool
+    started: float
+    """On the monotonic clock."""
+    own_process: bool
+    """By a command, which may tune its process, and not by a call from Python."""
+
+
+def start_run(config: Config, out: Path | None, cluster: Cluster, caller: Caller) -> Result:
     """Check everything, and only then make the folder and train."""
-    folder, display = RunFolder(out or _unused_folder(config)), Display(quiet, not cluster.rank)
+    folder = RunFolder(out or _unused_folder(config))
+    display = Display(caller.quiet, not cluster.rank)
     with hosts.joined(cluster, config), contextlib.ExitStack() as stack:
         with hosts.together():
             own = _own_folder(folder, stack)
@@ -61,15 +71,13 @@ def start_run(
             stack.enter_context(own.create(config))
         introduce(programs, display)
         state = fresh_state(programs, weights)
-        result = _train(programs, state, own, Snapshots(own.checkpoints), display, started)
+        result = _train(programs, state, own, Snapshots(own.checkpoints), display, caller)
         return dataclasses.replace(result, folder=folder.path)
 
 
-def resume_run(
-    folder: RunFolder, config: Config, cluster: Cluster, quiet: bool, started: float
-) -> Result:
+def resume_run(folder: RunFolder, config: Config, cluster: Cluster, caller: Caller) -> Result:
     """Continue from the newest intact checkpoint, under the run's settings or a longer `config`."""
-    display = Display(quiet, not cluster.rank)
+    display = Display(caller.quiet, not cluster.rank)
     with hosts.joined(cluster, config), contextlib.ExitStack() as stack:
         with hosts.together():
             own = _own_folder(folder, stack)
@@ -100,7 +108,7 @@ def resume_run(
         if config != saved or own is not folder:
             own.write_config(config)
         checkpoints = checkpoints if own is folder else Snapshots(own.checkpoints)
-        result = _train(programs, state, own, checkpoints, display, started)
+        result = _train(programs, state, own, checkpoints, display, caller)
         return dataclasses.replace(result, folder=folder.path)
 
 
@@ -163,7 +171,7 @@ def _train(
     folder: RunFolder,
     checkpoints: Snapshots,
     display: Display,
-    started: float,
+    caller: Caller,
 ) -> Result:
     settings, counters = programs.config.run, state.counters
     stopwatch = Stopwatch(folder.profile, settings.profile_steps)
@@ -175,12 +183,14 @@ def _train(
         RecordVideo(settings.video_every),
         save,
     ]
-    spin = settings.keep_awake and programs.placement.platform == "cpu"
+    on_cpu = programs.placement.platform == "cpu"
+    if on_cpu and caller.own_process and programs.config.network.cpu_tuning:
+        pin_xla_threads()
     with Signals(alone=jax.process_count() == 1) as signals:
-        journal = Journal(programs.config, counters, folder, display.warn, started)
+        journal = Journal(programs.config, counters, folder, display.warn, caller.started)
         run = Run(programs, state, folder, journal, display, signals)
         loop = Loop(run, callbacks, stopwatch)
-        awake = keeping_awake() if spin else contextlib.nullcontext()
+        awake = keeping_awake() if on_cpu and settings.keep_awake else contextlib.nullcontext()
         try:
             with closing(journal), closing(loop), closing(stopwatch), awake:
                 if settings.init_from and not counters.steps:
