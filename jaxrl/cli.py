@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import io
+import os
 import re
 import sys
 import typing
@@ -12,7 +13,7 @@ from typing import Any, Literal, NoReturn
 from jaxrl.agents.q.config import QConfig
 from jaxrl.config.experiment import PLAY_SETTINGS, SHARED, sections
 from jaxrl.devices.compile_cache import keep_compiled_programs
-from jaxrl.errors import JaxrlError, unknown
+from jaxrl.errors import JaxrlError, unknown, warn
 from jaxrl.replay.config import ReplayConfig
 from jaxrl.settings import Name, Section, flag
 
@@ -99,15 +100,26 @@ def run_command(command: Callable[[], object]) -> int:
     try:
         command()
     except JaxrlError as error:
-        print(f"error: {error}", file=sys.stderr)
+        warn(f"error: {error}")
         return 2
     except OSError as error:
         where = f": {error.filename}" if error.filename else ""
-        print(f"error: {error.strerror or error}{where}", file=sys.stderr)
+        warn(f"error: {error.strerror or error}{where}")
         return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        _discard_unwritten()
     return 0
+
+
+def _discard_unwritten() -> None:
+    """Python would try again as it exits, and make a finished command's status 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _respell(word: str) -> str:

@@ -1,24 +1,62 @@
-"""What the user is told: warnings, and the one error that commands show without a traceback."""
+"""What the user is told: messages, warnings, and the one error that commands show without a traceback."""
 
+import contextlib
 import difflib
 import sys
 from collections.abc import Iterable
+from typing import Any
 
 
 class JaxrlError(ValueError):
     """A fault that the user can mend. The message names its cause."""
 
 
+class DivergedError(JaxrlError):
+    """The loss or the weights are not finite, so the run is not worth saving."""
+
+
+class Outlet:
+    """A text stream whose writes never fail: a closed terminal or pipe must not end a run."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        """Show the text at once, if that is possible."""
+        # Python has None for a stream that was closed before it started.
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            self._stream.write(text)
+            self._stream.flush()
+        return len(text)
+
+    def flush(self) -> None:
+        """`write` has done so."""
+
+    def isatty(self) -> bool:
+        """Whether it is a terminal."""
+        return self._stream is not None and not self._stream.closed and self._stream.isatty()
+
+
+def say(message: str) -> None:
+    """Show a line on standard output."""
+    Outlet(sys.stdout).write(f"{message}\n")
+
+
 def warn(message: str) -> None:
     """Say something that the user must not miss, even when the run is quiet."""
-    print(message, file=sys.stderr, flush=True)
+    Outlet(sys.stderr).write(f"{message}\n")
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> JaxrlError:
     """The error for a name that is not among `known`, with the nearest match."""
     names = {candidate.lower(): candidate for candidate in known}
     few = len(names) <= 12
-    nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5 if few else 0.0)
-    hint = f" Did you mean {names[nearest[0]]!r}?" if nearest else ""
+    # Among many names, some are a little like anything. Every flag's dashes would add to that.
+    bare = {key.lstrip("-"): candidate for key, candidate in names.items()}
+    nearest = difflib.get_close_matches(name.lower().lstrip("-"), bare, 1, 0.5 if few else 0.65)
+    hint = f" Did you mean {bare[nearest[0]]!r}?" if nearest else ""
     choices = f" Choose from: {', '.join(names.values())}." if few else ""
     return JaxrlError(f"unknown {kind} {name!r}.{hint}{choices}")

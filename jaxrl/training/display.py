@@ -6,11 +6,12 @@ import datetime
 import sys
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from jaxrl.errors import warn
+from jaxrl.errors import Outlet, say, warn
 
 _BAR_PERIOD, _LINE_PERIOD, _RATE_WINDOW = 0.5, 10.0, 20
 
@@ -27,10 +28,7 @@ class Display:
     def say(self, message: str) -> None:
         """Show a message."""
         if not self._quiet:
-            try:
-                print(message, flush=True)
-            except BrokenPipeError:  # Ctrl-C ends `tee` too, and the run must still be saved
-                self._quiet = True
+            say(message)
 
     def warn(self, message: str) -> None:
         """Show a warning, even if the run is quiet."""
@@ -42,11 +40,13 @@ class Display:
         """Show `update`s for the span of this block."""
         self._total = total
         self._marks.append((time.monotonic(), steps))
-        if self._quiet or not sys.stdout.isatty():
+        outlet: Any = Outlet(sys.stdout)
+        if self._quiet or not outlet.isatty():
             yield
             return
         columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
-        with Progress(*columns, console=Console(), auto_refresh=False, transient=True) as self._bar:
+        console = Console(file=outlet)
+        with Progress(*columns, console=console, auto_refresh=False, transient=True) as self._bar:
             self._task = self._bar.add_task("compiling", total=total, completed=steps)
             try:
                 yield

@@ -10,7 +10,7 @@ from jaxrl.agents.interface import Metrics
 from jaxrl.config.experiment import Config
 from jaxrl.envs.make import frames_per_step
 from jaxrl.envs.step import Outcome
-from jaxrl.errors import JaxrlError
+from jaxrl.errors import DivergedError
 from jaxrl.storage.folder import RunFolder
 from jaxrl.storage.logs import Logs, Row
 from jaxrl.storage.tensorboard import Board
@@ -81,9 +81,9 @@ class Journal:
             self._board.close()
 
 
-def diverged(what: str, steps: int) -> JaxrlError:
+def diverged(what: str, steps: int) -> DivergedError:
     """The error that ends a run whose "loss is" or "weights are" not finite."""
-    return JaxrlError(
+    return DivergedError(
         f"the {what} not finite at step {steps:,}, so the run has stopped and "
         "nothing more was saved. Try a lower --learning-rate or another --scale"
     )
