@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from jaxrl.networks.config import Convolution, NetworkConfig
 from jaxrl.networks.cpu import convolution as cpu
+from jaxrl.networks.cpu.dense import product
 from jaxrl.networks.pooling import max_pool
 
 
@@ -47,6 +48,7 @@ class Dense(nn.Module):
     dtype: str = "float32"
     by_output: bool = True
     """Keep W as [outputs, F], which a CPU reads in order, and not as [F, *shape]."""
+    cpu_tuning: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
@@ -65,6 +67,8 @@ class Dense(nn.Module):
             w = self.param(f"kernel{suffix}", first)
             b = self.param(f"bias{suffix}", bias, self.shape)
             x, w, b = (array.astype(self.dtype) for array in (x, w, b))
+            if self.cpu_tuning and self.by_output and x.ndim == 2:
+                return product(x, w) + b.reshape(outputs)
             return x @ (w.T if self.by_output else w.reshape(inputs, outputs)) + b.reshape(outputs)
 
         y = affine(x, "", self.initializer, nn.initializers.zeros)
@@ -82,7 +86,8 @@ class Dense(nn.Module):
 def dense(config: NetworkConfig, width: int, name: str, noisy: bool = False) -> Dense:
     """A hidden layer, as the settings describe it."""
     sigma = config.noise_scale if noisy else None
-    return Dense((width,), kernel_init(config), sigma, config.precision, name=name)
+    init, tuned = kernel_init(config), config.cpu_tuning
+    return Dense((width,), init, sigma, config.precision, cpu_tuning=tuned, name=name)
 
 
 class Conv(nn.Module):

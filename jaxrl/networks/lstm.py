@@ -1,5 +1,6 @@
 """The LSTM. Only its recurrence is scanned: all else runs once over time x batch."""
 
+from collections.abc import Callable
 from typing import Any
 
 import chex
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 from jaxrl.losses import rescale
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.context import Context
+from jaxrl.networks.cpu import recurrence
 from jaxrl.networks.layers import Dense, Mode
 
 # At first the units keep their contents for 1 to e^3.5 = 33 steps (Tallec and Ollivier 2018).
@@ -33,28 +35,33 @@ class Lstm(nn.Module):
         if config.previous_reward:
             # Rescaled, because a raw reward of 1,000 would saturate every gate.
             inputs.append(rescale(context.reward.reshape(-1, 1)))
-        project = Dense(
-            (4, width), nn.initializers.lecun_normal(), dtype=config.precision, name="input"
-        )
+        init, tuned = nn.initializers.lecun_normal(), config.cpu_tuning
+        project = Dense((4, width), init, dtype=config.precision, cpu_tuning=tuned, name="input")
         drive = project(jnp.concatenate(inputs, axis=1), mode).astype(jnp.float32)
         memory = jnp.linspace(0, _LONGEST_MEMORY, width)
         drive += jnp.array([-1.0, 1.0, 0.0, 0.0])[:, None] * memory
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), (width, 4 * width))
+        kernel = self.param("kernel", init, (width, 4 * width))
         keep = 1.0 - context.first[..., None]
-        outputs, core = unroll(kernel, drive.reshape(*keep.shape[:2], -1), keep, context.core)
+        steps = drive.reshape(*keep.shape[:2], -1), keep, context.core
+        outputs, core = (
+            recurrence.unroll(scan, kernel, *steps) if tuned else scan(lambda h: h @ kernel, *steps)
+        )
         outputs = outputs.reshape(len(x), width)
         return (jnp.concatenate([x, outputs], axis=1) if config.lstm_skip else outputs), core
 
 
-def unroll(
-    kernel: jax.Array, drive: jax.Array, keep: jax.Array, core: jax.Array
+def scan(
+    product: Callable[[jax.Array], jax.Array], drive: jax.Array, keep: jax.Array, core: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """[T, B, width] outputs and the last state, from x W + b [T, B, 4 width] and keep [T, B, 1]."""
-    chex.assert_shape(core, (drive.shape[1], 2, len(kernel)))
+    """[T, B, width] outputs and the last state.
+
+    `product` is h ↦ h U, `drive` [T, B, 4 width] is x W + b, and `keep` [T, B, 1] is 0 at a start.
+    """
+    chex.assert_shape(core, (drive.shape[1], 2, drive.shape[2] // 4))
 
     def step(state: Any, now: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
         cell, output = (part * now[1] for part in state)
-        i, f, g, o = jnp.split(now[0] + output @ kernel, 4, axis=1)
+        i, f, g, o = jnp.split(now[0] + product(output), 4, axis=1)
         cell = nn.sigmoid(f) * cell + nn.sigmoid(i) * jnp.tanh(g)
         output = nn.sigmoid(o) * jnp.tanh(cell)
         return (cell, output), output

@@ -1,1 +1,1 @@
-"""Faster forms for a CPU. Only `layers.Conv` reaches them, and they change only the rounding."""
+"""Faster forms for a CPU. Only the layers reach them, and they change only the rounding."""
