@@ -1,4 +1,4 @@
-"""What the user is told: messages, warnings, and the one error that commands show without a traceback."""
+"""What the user is told: messages, warnings, and the errors that show no traceback."""
 
 import contextlib
 import difflib

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from jaxrl import train
+from jaxrl.cores import usable_cores
 from jaxrl.devices import placement
 from tests.helpers import TINY, flags, python
 
@@ -38,6 +39,15 @@ load_policy(out).make_env().reset()
 print(json.dumps([before, state()]))
 """
 
+_PINNED = """
+import os, jax
+from jaxrl.devices.affinity import pin_xla_threads
+(jax.numpy.ones((300, 300)) @ jax.numpy.ones((300, 300))).block_until_ready()
+pin_xla_threads()
+masks = [os.sched_getaffinity(int(name)) for name in os.listdir("/proc/self/task")]
+print(sorted(min(mask) for mask in masks if mask != os.sched_getaffinity(0)))
+"""
+
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="others are left alone")
 
 
@@ -49,6 +59,12 @@ def test_calls_from_python_change_nothing_that_outlives_them(tmp_path):
     before, after = json.loads(result.stdout)
     assert before["large blocks are mapped"]
     assert after == before
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(len(usable_cores()) < 2, reason="one core is every thread's own")
+def test_each_of_xlas_threads_gets_a_core_and_no_other_thread_is_pinned():
+    assert json.loads(python("-c", _PINNED).stdout) == usable_cores()
 
 
 @pytest.mark.parametrize(

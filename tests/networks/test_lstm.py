@@ -2,12 +2,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.context import Context
+from jaxrl.networks.cpu import recurrence
 from jaxrl.networks.layers import Mode
-from jaxrl.networks.lstm import unroll
+from jaxrl.networks.lstm import scan
 from jaxrl.networks.network import Network
 
 KEY = jax.random.PRNGKey(0)
@@ -31,7 +33,13 @@ def flax_unroll(kernel, drive, keep, core):
     return jnp.stack(outputs), jnp.stack(state, 1)
 
 
-def test_the_scan_and_its_gradient_are_those_of_flaxs_cell():
+@pytest.mark.parametrize("tuned", [False, True])
+def test_the_scan_and_its_gradient_are_those_of_flaxs_cell(tuned):
+    def unroll(kernel, *steps):
+        if tuned:
+            return recurrence.unroll(scan, kernel, *steps)
+        return scan(lambda output: output @ kernel, *steps)
+
     rng = np.random.default_rng(0)
     shapes = (H, 4 * H), (T, B, 4 * H), (B, 2, H)
     arrays = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
