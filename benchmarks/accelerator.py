@@ -19,7 +19,7 @@ import numpy as np
 from benchmarks.common import RESULTS, write_result
 from jaxrl.envs.make import make_games
 from jaxrl.playing.policy import load_player
-from jaxrl.storage.logs import read_log
+from jaxrl.storage.rows import read_log
 from jaxrl.train import resume, train
 
 _REPLAY = {"replay_size": 50_000, "warmup": 2000}

@@ -28,7 +28,7 @@ from benchmarks.common import parser, table, write_result
 from benchmarks.experiments import EXPERIMENTS, Experiment
 from jaxrl.evaluate import evaluate
 from jaxrl.reports.statistics import trailing_mean
-from jaxrl.storage.logs import read_log
+from jaxrl.storage.rows import read_log
 
 _WINDOW, _CURVE_POINTS = 20, 60
 _NOT_IN_TABLES = ("command", "curve", "memory_gb", "machine")

@@ -24,7 +24,7 @@ from benchmarks import peer_sb3, workloads
 from benchmarks.common import apart, note, parser, positive, publish, table
 from benchmarks.workloads import WORKLOADS, Trial
 from jaxrl.cores import usable_cores
-from jaxrl.storage.logs import read_log
+from jaxrl.storage.rows import read_log
 
 _PARTS = (*WORKLOADS, "r2d2", "start")
 _UPDATES = 5

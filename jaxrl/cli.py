@@ -100,17 +100,21 @@ def run_command(command: Callable[[], object]) -> int:
     try:
         command()
     except JaxrlError as error:
-        warn(f"error: {error}")
+        _show(error, str(error))
         return 2
     except OSError as error:
         where = f": {error.filename}" if error.filename else ""
-        warn(f"error: {error.strerror or error}{where}")
+        _show(error, f"{error.strerror or error}{where}")
         return 1
     except KeyboardInterrupt:
         return 130
     finally:
         _discard_unwritten()
     return 0
+
+
+def _show(error: Exception, cause: str) -> None:
+    warn("\n".join([f"error: {cause}", *getattr(error, "__notes__", ())]))
 
 
 def _discard_unwritten() -> None:

@@ -1,10 +1,15 @@
 """What the user is told: messages, warnings, and the errors that show no traceback."""
 
 import contextlib
+import contextvars
 import difflib
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+_PROGRESS_SECONDS = 5.0
+_said = contextvars.ContextVar[set[str] | None]("said", default=None)
 
 
 class JaxrlError(ValueError):
@@ -47,7 +52,34 @@ def say(message: str) -> None:
 
 def warn(message: str) -> None:
     """Say something that the user must not miss, even when the run is quiet."""
+    if (said := _said.get()) is not None:
+        if message in said:
+            return
+        said.add(message)
     Outlet(sys.stderr).write(f"{message}\n")
+
+
+@contextlib.contextmanager
+def warning_once() -> Iterator[None]:
+    """Within this block, a warning that has been given is not given again."""
+    token = _said.set(set() if (said := _said.get()) is None else said)
+    try:
+        yield
+    finally:
+        _said.reset(token)
+
+
+def now_and_then(show: Callable[[str], None]) -> Callable[[str], None]:
+    """`show`, for lines of progress: it passes on one every few seconds, and none at first."""
+    shown = time.monotonic()
+
+    def sometimes(line: str) -> None:
+        nonlocal shown
+        if time.monotonic() - shown >= _PROGRESS_SECONDS:
+            shown = time.monotonic()
+            show(line)
+
+    return sometimes
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> JaxrlError:

@@ -50,7 +50,7 @@ class Registry(Mapping[str, T]):
 
     def __getitem__(self, name: str) -> T:
         if name not in self and self._plugins:
-            _import_plugins()
+            import_plugins()
         if name not in self:
             advice = " If it is your own, name its module in JAXRL_PLUGINS." * self._plugins
             raise JaxrlError(f"{unknown(self.flag, name, self)}{advice}")
@@ -67,8 +67,14 @@ class Registry(Mapping[str, T]):
         return len(self._parts)
 
 
-def _import_plugins() -> None:
-    for module in os.environ.get("JAXRL_PLUGINS", "").replace(",", " ").split():
+def plugins() -> list[str]:
+    """The modules that JAXRL_PLUGINS names."""
+    return os.environ.get("JAXRL_PLUGINS", "").replace(",", " ").split()
+
+
+def import_plugins() -> None:
+    """Import those."""
+    for module in plugins():
         try:
             importlib.import_module(module)
         except (ImportError, TypeError) as error:

@@ -30,14 +30,16 @@ def setting(
     most: float | None = None,
     below: float | None = None,
     choices: Collection[str] = (),
+    needs: str = "",
 ) -> T:
     """Declare a field of a `Section`, with its help line and its limits or a `Name`'s registry.
 
+    `needs` names a setting without which the training loop never reads this one.
     A released default never changes: a saved run that predates a setting is read with it.
     """
     limits = {"at least": least, "above": above, "at most": most, "below": below}
     limits = {word: limit for word, limit in limits.items() if limit is not None}
-    metadata = {"help": help, "limits": limits, "choices": choices}
+    metadata = {"help": help, "limits": limits, "choices": choices, "needs": needs}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -88,6 +90,10 @@ def flag(name: str) -> str:
 
 def parse(name: str, value: Any, kind: Any) -> Any:
     """Read `value` as the annotation `kind`, or raise an error that names the setting."""
+    try:
+        repr(value)
+    except ValueError:  # Python does not write out an integer of over 4,300 digits
+        raise JaxrlError(f"{flag(name)} is given a number with thousands of digits") from None
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         absent = value is None or (isinstance(value, str) and value.lower() == "none")

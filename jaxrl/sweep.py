@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxrl.cli import Parser, run_command
 from jaxrl.config.presets import PRESETS
-from jaxrl.errors import JaxrlError
+from jaxrl.errors import JaxrlError, warn, warning_once
 from jaxrl.settings import count, flag
 from jaxrl.sweeps.results import SweepResult
 
@@ -66,8 +66,9 @@ def sweep(
     from jaxrl.sweeps.grid import Grid
     from jaxrl.sweeps.launch import run_sweep
 
-    grid = Grid(None if config is None else Path(config).expanduser(), settings, vary or {})
-    return run_sweep(grid, SweepFolder(Path(out)), most, task, quiet)
+    with warning_once():
+        grid = Grid(None if config is None else Path(config).expanduser(), settings, vary or {})
+        return run_sweep(grid, SweepFolder(Path(out)), most, task, quiet)
 
 
 def report(folder: PathLike) -> SweepResult:
@@ -127,7 +128,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     status = run_command(command)
     for name, log in failed.items():
-        print(f"error: {name} failed: see {log}", file=sys.stderr)
+        warn(f"error: {name} failed: see {log}")
     return 1 if failed else status
 
 

@@ -59,7 +59,15 @@ def shared_programs():
 @pytest.fixture(autouse=True)
 def no_closing_plot(monkeypatch):
     """It is half of a tiny run's time. The shared runs below, and commands, still draw it."""
-    monkeypatch.setattr("jaxrl.training.launch._plot", lambda folder: None)
+    monkeypatch.setattr("jaxrl.training.launch._plot", lambda *_: None)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_search_for_unused_settings():
+    """It would trace a tiny run again for each setting. Commands, and its own tests, still do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("jaxrl.training.launch.unused_warning", lambda *_: [])
+        yield
 
 
 @pytest.fixture(params=["envpool", "ale"])

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium
 import jax
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ from jaxrl.envs.pool import Raw
 from jaxrl.envs.serial import SerialPool
 from jaxrl.envs.step import Spec, Step
 from jaxrl.storage.arrays import read_arrays
-from jaxrl.storage.logs import read_log
+from jaxrl.storage.rows import read_log
 from jaxrl.storage.snapshots import Snapshots
 
 ROOT = Path(__file__).parent.parent
@@ -80,7 +81,6 @@ class Scripted:
     """An environment that plays the same list of `Raw` answers in every game."""
 
     spec = Spec((), np.dtype(np.float32), 2)
-    replayable = True
 
     def __init__(self, script):
         self.script = script
@@ -100,6 +100,14 @@ class Scripted:
 def scripted_games(*scripts, **settings):
     pool = SerialPool([Scripted(script) for script in scripts])
     return Games(pool, EnvConfig(**settings), list(range(len(scripts))))
+
+
+def register(kind, **options):
+    """The Gymnasium id of a class of environments."""
+    known = (name for name, spec in gymnasium.registry.items() if spec.entry_point is kind)
+    if (name := next(known, None)) is None:
+        gymnasium.register(name := f"Test{len(gymnasium.registry)}-v0", kind, **options)
+    return name
 
 
 def game_of(rewards, lives=None, over=True):
@@ -214,6 +222,32 @@ def saved_step(folder):
 def games_of(folder):
     lines = (folder / "games.csv").read_text().splitlines()
     return [{k: float(v) for k, v in row.items()} for row in csv.DictReader(lines)]
+
+
+def write_games(path, scores):
+    """A game every ten steps."""
+    rows = [f"{10 * n},0,0,{score}\n" for n, score in enumerate(scores, 1)]
+    path.write_text("step,frames,seconds,score\n" + "".join(rows))
+
+
+def _by_score(text):
+    header, *lines = text.splitlines()
+    column = header.split(",").index("score")
+    return "\n".join([header, *sorted(lines, key=lambda line: -float(line.split(",")[column])), ""])
+
+
+# What spreadsheets and editors make of games.csv.
+RESAVED = {
+    "CR": lambda text: text.replace("\n", "\r"),
+    "BOM, CRLF and blank lines": lambda text: "\ufeff" + text.replace("\n", "\r\n,,\r\n"),
+    "no last newline": str.rstrip,
+    "semicolons": lambda text: text.replace(",", ";").replace(".", ","),
+    "tabs and capitals": lambda text: text.replace(",", "\t").replace("score", "Score"),
+    "quotes": lambda text: re.sub("[^,\n]+", r'"\g<0>"', text),
+    "trailing separators": lambda text: text.replace("\n", ",,\n"),
+    "a column in Latin-1": lambda text: re.sub("(?m)^(?=.)", '"caf\udce9, 1",', text),
+    "sorted": _by_score,
+}
 
 
 def games_so_far(folder):

@@ -14,12 +14,12 @@ from jaxrl.agents.interface import Decision, Weights
 from jaxrl.envs.step import Spec, Step
 from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Mode
-from jaxrl.networks.network import Network
+from jaxrl.networks.network import Forward, Network
 from jaxrl.replay.ring import Row, Trajectory
 from jaxrl.shards import Shards
 
-Decide = Callable[[Weights, Any, Any, jax.Array], Decision]
-"""An agent's choice before ε is applied, from (weights, outputs, the LSTM's last state, key)."""
+Decide = Callable[[Weights, Forward, Any, jax.Array], Decision]
+"""An agent's choice before ε is applied, from (weights, a pass, the LSTM's last state, key)."""
 
 
 class Actor(NamedTuple):
@@ -81,25 +81,28 @@ class Acting:
         params, batch_stats, _ = weights
         seen = self._network.run(params, batch_stats, stacks, mode, noise_key, context)
 
-        decision = self._decide(
-            weights, seen.outputs, actor.core, jax.random.fold_in(choice_key, 0)
-        )
+        decision = self._decide(weights, seen, actor.core, jax.random.fold_in(choice_key, 0))
         chex.assert_shape(decision.action, (len(stacks),))
         action, held = decision.action, actor.held
         if epsilon is not None:
-            (coin, die), choices = (
-                jax.random.uniform(choice_key, (2, len(stacks))),
-                self._spec.num_actions,
-            )
-            random_action = jnp.minimum(die * choices, choices - 1).astype(jnp.int32)
-            action = jnp.where(coin < epsilon, random_action, action)
+            coin, die = jax.random.uniform(choice_key, (2, len(stacks)))
+            action = jnp.where(coin < epsilon, self._random_action(die, seen.legal), action)
             if held and mode is Mode.ACT:
                 hold_key = jax.random.fold_in(choice_key, 1)
-                held = hold(self._hold, held, action, coin < epsilon, step.first, hold_key)
+                release = step.first
+                if seen.legal is not None:
+                    release |= ~seen.legal[jnp.arange(len(stacks)), held.action]
+                held = hold(self._hold, held, action, coin < epsilon, release, hold_key)
                 action = held.action
         previous = action if self._reads_context else ()
         actor = Actor(stacks, key, seen.core, previous, actor.rung, held)
         return actor, decision._replace(action=action)
+
+    def _random_action(self, die: jax.Array, legal: jax.Array | None) -> jax.Array:
+        """From uniform draws [E], a legal action for each environment."""
+        choices = self._spec.num_actions if legal is None else legal.sum(-1)
+        index = jnp.minimum(die * choices, choices - 1).astype(jnp.int32)
+        return index if legal is None else (legal.cumsum(-1) > index[:, None]).argmax(-1)
 
 
 def as_row(step: Step, decision: Decision) -> Row:

@@ -28,6 +28,10 @@ class OptimizerConfig(Section):
     clip_grad_value: float | None = setting(None, "clamp each gradient to ± this", above=0)
     clip_grad_norm: float | None = setting(None, "limit the gradient's global norm", above=0)
 
+    def runs_out(self, steps: int) -> bool:
+        """Whether the learning rate is 0 before this step."""
+        return self.final_learning_rate == 0 and self.learning_rate_steps < steps
+
 
 @dataclass(frozen=True)
 class ScaleConfig(Section):
@@ -81,7 +85,9 @@ class DriverConfig(Section):
     workers: int = setting(
         0, "actor threads, which share out --num-envs; 0 is synchronous", least=0, most=256
     )
-    queue_steps: int = setting(8, "most steps by which a worker leads", least=1, most=10**4)
+    queue_steps: int = setting(
+        8, "most steps by which a worker leads", least=1, most=10**4, needs="workers"
+    )
     actor_period: int = setting(
         0, "steps between copies of the weights to the actor; 0 is every update", least=0
     )

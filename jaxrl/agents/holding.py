@@ -32,16 +32,16 @@ def hold(
     held: Hold,
     action: jax.Array,
     explores: jax.Array,
-    first: jax.Array,
+    release: jax.Array,
     key: jax.Array,
 ) -> Hold:
     """The actions to take in place of ε-greedy's `action` [E], which is random where it `explores`.
 
-    A game's `first` step [E] lets go of any action.
+    Where `release` [E] is set, as at a game's first step, no earlier action is held.
     """
     weights = np.arange(1.0, config.hold_steps + 1) ** -config.hold_exponent
     ends = np.cumsum(weights)[:-1] / weights.sum()
     further = (jax.random.uniform(key, action.shape)[:, None] >= ends).sum(1)
-    holding = (held.left > 0) & ~first
+    holding = (held.left > 0) & ~release
     left = jnp.where(holding, held.left - 1, jnp.where(explores, further, 0))
     return Hold(jnp.where(holding, held.action, action), left.astype(jnp.int32))

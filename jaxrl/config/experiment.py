@@ -48,7 +48,7 @@ class RunConfig(Section):
     log_every: int = setting(5000, "steps between lines of metrics.jsonl", least=1)
     tensorboard: bool = setting(True, "also write the logs for TensorBoard")
     eval_every: int = setting(0, "steps between evaluations; 0 is never", least=0)
-    eval_games: int = setting(10, "games in each of those", least=1, most=10**6)
+    eval_games: int = setting(10, "games in each of those", least=1, most=10**6, needs="eval_every")
     eval_epsilon: float = setting(
         0.001, "chance of a random action in evaluation and videos", least=0, most=1
     )

@@ -10,7 +10,8 @@ class Preset(NamedTuple):
     settings: dict[str, Any]
 
 
-NEW_RUNS: dict[str, Any] = {"structured": True}
+NEW_RUNS: dict[str, Any] = {"reseed_steps": 10_000}
+NEW_RUNS |= {"find_pictures": True, "action_masks": True, "fit_convs": True}
 """What lies under every preset. A saved run that predates one of these goes on without it."""
 
 _FAST = {

@@ -7,15 +7,15 @@ while time is being stolen, each core gets a thread that spins, at a priority be
 
 import contextlib
 import ctypes
+import math
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import psutil
 
-from jaxrl.cores import usable_cores
+from jaxrl.cores import cpu_quota, usable_cores
 
 # One core is never waited for, and most of a large machine's would spin for nothing.
 _CORES = range(2, 9)
@@ -28,7 +28,7 @@ _PROBE_SECONDS, _SPIN_SECONDS, _REST_SECONDS = 0.4, 10.0, 120.0
 def keeping_awake() -> Iterator[None]:
     """Within this block the cores spin whenever that helps, unless their time is rationed."""
     cores, stop = usable_cores(), threading.Event()
-    if not psutil.LINUX or len(cores) not in _CORES or _rationed():
+    if not psutil.LINUX or len(cores) not in _CORES or cpu_quota() < math.inf:
         yield
         return
 
@@ -102,18 +102,3 @@ def spinning(cores: list[int]) -> Iterator[None]:
 def _release(libc: ctypes.CDLL, thread: ctypes.c_void_p, lock: object) -> None:
     libc.pthread_spin_unlock(lock)
     libc.pthread_join(thread, None)
-
-
-def _rationed(root: Path = Path("/")) -> bool:
-    """Whether a control group, such as a container's, has a quota that spinning would use up."""
-    mount, files = root / "sys/fs/cgroup", []
-    with contextlib.suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            group = Path(line.split(":", 2)[2].lstrip("/"))
-            for folder in (group, *group.parents):
-                files += [mount / folder / "cpu.max", mount / "cpu" / folder / "cpu.cfs_quota_us"]
-    for file in files:
-        with contextlib.suppress(OSError):
-            if file.read_text().split()[0] not in ("max", "-1"):
-                return True
-    return False

@@ -4,14 +4,15 @@ import math
 from typing import Any
 
 import jax
-import psutil
+from jax.extend.core import subjaxprs
 
-from jaxrl.devices.memory_limit import memory_limit
+from jaxrl.devices.memory_limit import free_memory
 from jaxrl.devices.programs import Programs
 from jaxrl.errors import JaxrlError
 
-# Two stacks per transition, as floats, and about as much again for activations.
-_BYTES_PER_BATCH_PIXEL = 16
+# Four floats for each of a state's pixels or units, whichever are more: both states of a
+# transition, and about as much again for the gradient.
+_BYTES_PER_NUMBER = 16
 
 
 def tree_bytes(tree: Any) -> int:
@@ -28,18 +29,19 @@ def check_fits(programs: Programs) -> None:
     """Refuse a run that needs more than the device has, naming its largest part."""
     config = programs.config
     sizes = programs.sizes
-    pixels = sizes.batch_states * config.env.stack * math.prod(programs.spec.frame_shape)
+    pixels = config.env.stack * math.prod(programs.spec.frame_shape)
+    batch = _BYTES_PER_NUMBER * sizes.batch_states * max(pixels, _units(programs))
     # Virtual CPU devices share the host's memory; an accelerator has its own.
     local = programs.placement.local
     sharing = len(local) if local[0].platform == "cpu" else 1
     share = sharing / config.driver.devices
-    actor = _BYTES_PER_BATCH_PIXEL * tree_bytes(programs.actor_shape)
+    actor = _BYTES_PER_NUMBER * tree_bytes(programs.actor_shape)
     parts = {
         (f"the {sizes.memory}", sizes.memory_flag): share * tree_bytes(programs.memory_shape),
         ("the network", "--dense, --lstm or --convs"): 2
         * sharing
         * tree_bytes(programs.learner_shape),
-        ("a batch", sizes.batch_flag): share * _BYTES_PER_BATCH_PIXEL * pixels,
+        ("a batch", sizes.batch_flag): share * batch,
         ("the actor", "--num-envs"): share * actor,
     }
     if sum(parts.values()) > (free := min(map(free_bytes, local))):
@@ -56,6 +58,20 @@ def free_bytes(device: Any = None) -> int:
     stats = (device or jax.local_devices()[0]).memory_stats() or {}
     if "bytes_limit" in stats:
         return stats["bytes_limit"] - stats.get("bytes_in_use", 0)
-    return min(
-        psutil.virtual_memory().available, memory_limit() - psutil.Process().memory_info().rss
-    )
+    return free_memory()
+
+
+def _units(programs: Programs) -> int:
+    """The outputs of all dense layers and convolutions, for one state."""
+    agent, key = programs.agent, jax.ShapeDtypeStruct((2,), "uint32")
+    actor, step = programs.init_actor.eval_shape(key, 1), programs.spec.blank_step(1)
+    traced = jax.make_jaxpr(agent.exploit)(programs.learner_shape.weights, actor, step, 0.0)
+
+    def count(program: Any) -> int:
+        products = ("dot_general", "conv_general_dilated")
+        own = [
+            step.outvars[0].aval.size for step in program.eqns if step.primitive.name in products
+        ]
+        return sum(own) + sum(map(count, subjaxprs(program)))
+
+    return count(traced.jaxpr)

@@ -14,11 +14,12 @@ _MOST_BYTES = 2**29
 
 def keep_compiled_programs() -> None:
     """Call this before JAX is imported. It defers to any cache that the user has set up."""
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        return
     with contextlib.suppress(OSError, RuntimeError):  # no home folder, or a read-only one
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         folder = home / "jaxrl" / _processor()
+        # One beside ours is not the user's, but a sweep's, which has other cores than its runs.
+        if Path(os.environ.get("JAX_COMPILATION_CACHE_DIR", folder)).parent != folder.parent:
+            return
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)

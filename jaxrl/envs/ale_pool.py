@@ -21,9 +21,9 @@ class AlePool(Pool):
     def __init__(self, config: EnvConfig, rom: str, seeds: Sequence[int]) -> None:
         self._protocol = protocol = atari.protocol(config, rom)
         self.spec = protocol.spec
-        self.replayable = config.sticky == 0
-        self._seeds = np.array(seeds)
-        self._seeded = False
+        self._origins, self._seeds = seeds, np.array(seeds)
+        self._reseeding = bool(config.reseed_steps)
+        self._fresh = np.ones(len(seeds), bool)
         self._over = np.zeros(len(seeds), bool)
         self._pool: Any = AtariVectorEnv(
             rom,
@@ -44,14 +44,20 @@ class AlePool(Pool):
         )
 
     def step(self, actions: np.ndarray, restart: np.ndarray) -> Raw:
-        if restart.all():
-            frames, info = self._pool.reset(seed=None if self._seeded else self._seeds)
-            self._seeded = True
-            rewards, over = np.zeros(len(restart)), ~restart
+        fresh, self._fresh = self._fresh, np.zeros_like(restart)
+        # Stepping before a reset leaves a trace. Where that must be replayed, it cannot depend on
+        # whether the other games end too.
+        if fresh.all() or (restart.all() and not fresh.any() and not self._reseeding):
+            frames, info = self._pool.reset(seed=self._seeds if fresh.all() else None)
+            rewards, over = np.zeros(len(restart)), np.zeros_like(restart)
         else:
             frames, rewards, over, _, info = self._pool.step(self._protocol.action_ids[actions])
-            if (unfinished := restart & ~self._over).any():
-                frames, info = self._pool.reset(options={"reset_mask": unfinished})
+            for mask, seeds in (
+                (restart & ~self._over & ~fresh, None),
+                (fresh, self._seeds[fresh]),
+            ):
+                if mask.any():
+                    frames, info = self._pool.reset(seed=seeds, options={"reset_mask": mask})
         self._over = over & ~restart
         return Raw(
             frame=np.ascontiguousarray(frames[:, 0, *self._protocol.window]),
@@ -62,30 +68,14 @@ class AlePool(Pool):
             checksum=np.zeros(len(restart), np.int64),
         )
 
-    def replay(self, games: np.ndarray, actions: Sequence[Sequence[int]]) -> Raw:
-        # Shorter games join late so that all end together. Seeding an environment wipes
-        # whatever it played while it waited.
-        lengths = np.array([len(log) for log in actions])
-        raw = self.step(np.zeros(len(games), int), np.ones(len(games), bool))
-        for left in range(lengths.max(), -1, -1):
-            if (joining := lengths == left).any():
-                raw = self._seek(raw, joining, games)
-            if left:
-                chosen = [log[-left] if len(log) >= left else 0 for log in actions]
-                raw = self.step(np.array(chosen), self._over)
-        return raw
+    def reseed(self, ids: np.ndarray, epochs: np.ndarray) -> None:
+        # A reset with a seed loads the ROM again, which wipes the console. A plain one does not.
+        pairs = zip(ids.tolist(), epochs.tolist(), strict=True)
+        self._seeds[ids] = [atari.epoch_seed(self._origins[i], epoch) for i, epoch in pairs]
+        self._fresh[ids] = True
 
     def close(self) -> None:
         self._pool = None
 
-    def _seek(self, raw: Raw, joining: np.ndarray, games: np.ndarray) -> Raw:
-        frames, info = self._pool.reset(seed=self._seeds[joining], options={"reset_mask": joining})
-        for game in range(1, games[joining].max()):
-            frames, info = self._pool.reset(options={"reset_mask": joining & (games > game)})
-        self._over = self._over & ~joining
-        return raw._replace(
-            frame=frames[:, 0, *self._protocol.window],
-            reward=np.where(joining, 0.0, raw.reward),
-            game_over=self._over,
-            lives=info["lives"],
-        )
+    def _step_some(self, chosen: np.ndarray, actions: np.ndarray, restart: np.ndarray) -> Raw:
+        return self.step(actions, np.where(chosen, restart, self._over))

@@ -1,4 +1,4 @@
-"""The Atari protocol as both emulators need it: actions, frame geometry and threads."""
+"""The Atari protocol as both emulators need it: actions, frame geometry, seeds and threads."""
 
 import functools
 import importlib.util
@@ -7,13 +7,16 @@ from typing import Literal, NamedTuple
 import ale_py
 import numpy as np
 
-from jaxrl.cores import usable_cores
+from jaxrl.cores import core_count
 from jaxrl.envs.config import SCREEN, EnvConfig
+from jaxrl.envs.names import find_game
 from jaxrl.envs.step import Spec
 from jaxrl.errors import JaxrlError, unknown
 
 # Both emulators get a cap that is never reached, because `Games` counts steps for them all.
 NO_CAP = 2**31 - 2
+HELD_OUT = 2**30
+"""Training has the emulators' seeds below this, and evaluation those from here to twice this."""
 
 
 class Protocol(NamedTuple):
@@ -31,7 +34,7 @@ class Protocol(NamedTuple):
 
 def protocol(config: EnvConfig, rom: str) -> Protocol:
     """Work out and check the settings, so that no bad value reaches an emulator."""
-    minimal, legal = _action_sets(rom)
+    minimal, legal, _ = _inspect(rom)
     names = _action_names(config.actions, minimal, legal)
     rows = _axis(SCREEN[0], config.crop[0], config.kept[0], config.size[0])
     columns = _axis(SCREEN[1], config.crop[2], config.kept[1], config.size[1])
@@ -45,8 +48,8 @@ def protocol(config: EnvConfig, rom: str) -> Protocol:
     )
 
 
-def choose_emulator(config: EnvConfig) -> Literal["envpool", "ale"]:
-    """The emulator that will run this protocol."""
+def choose_emulator(config: EnvConfig, whole_screen: bool = True) -> Literal["envpool", "ale"]:
+    """The emulator that will run this protocol. By default it must show the `whole_screen`."""
     obstacle = None
     if not envpool_installed():
         obstacle = 'EnvPool is not installed: pip install ".[envpool]" in the jaxrl clone'
@@ -54,7 +57,34 @@ def choose_emulator(config: EnvConfig) -> Literal["envpool", "ale"]:
         obstacle = "EnvPool always max-pools over two frames: drop --no-max-pool or --frame-skip 1"
     if obstacle and config.emulator == "envpool":
         raise JaxrlError(f"{obstacle}, or use --emulator ale")
-    return "ale" if obstacle or config.emulator == "ale" else "envpool"
+    if config.emulator == "auto":
+        return "ale" if obstacle or (whole_screen and rows_lost_on_envpool(config)) else "envpool"
+    return config.emulator
+
+
+def rows_lost_on_envpool(config: EnvConfig) -> int:
+    """It keeps the top 210 rows of a taller screen, where ale-py shrinks the whole."""
+    return max(_inspect(find_game(config.game).rom)[2] - SCREEN[0], 0)
+
+
+def epoch_seed(seed: int, epoch: int) -> int:
+    """An environment's own seed at first, and then others from the same half."""
+    if not epoch:
+        return seed
+    draw = int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0])
+    return seed - seed % HELD_OUT + draw % HELD_OUT
+
+
+def unwrap(rewards: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Rewards [E] as they were earned, where a game's counter has wrapped at a power of ten.
+
+    The console pays the counter's change, so from a score of 999,950 it pays −999,950 for 50.
+    """
+    if rewards.min() > -9000:
+        return rewards
+    counter = 10 ** np.ceil(np.log10(np.maximum(-rewards, 1)))
+    wrapped = (rewards <= -0.9 * counter) & (counter >= 10**4) & (scores + rewards >= 0)
+    return rewards + wrapped * counter
 
 
 def envpool_installed() -> bool:
@@ -64,7 +94,7 @@ def envpool_installed() -> bool:
 
 def thread_count(config: EnvConfig, num_envs: int) -> int:
     """For either emulator: by default one for each usable core."""
-    return min(config.threads or len(usable_cores()), num_envs)
+    return min(config.threads or core_count(), num_envs)
 
 
 def _axis(screen: int, dropped: int, kept: int, size: int) -> tuple[int, slice]:
@@ -74,12 +104,14 @@ def _axis(screen: int, dropped: int, kept: int, size: int) -> tuple[int, slice]:
 
 
 @functools.cache
-def _action_sets(rom: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _inspect(rom: str) -> tuple[tuple[str, ...], tuple[str, ...], int]:
+    """The minimal actions, the legal ones, and the screen's rows."""
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     console = ale_py.ALEInterface()
     console.loadROM(str(ale_py.roms.get_rom_path(rom)))
-    minimal, legal = console.getMinimalActionSet(), console.getLegalActionSet()
-    return tuple(action.name for action in minimal), tuple(action.name for action in legal)
+    sets = console.getMinimalActionSet(), console.getLegalActionSet()
+    minimal, legal = (tuple(action.name for action in actions) for actions in sets)
+    return minimal, legal, console.getScreenDims()[0]
 
 
 def _action_names(

@@ -39,9 +39,16 @@ class EnvConfig(Section):
     sticky: float = setting(
         0.0, "Atari: chance that a frame repeats the previous action", least=0, below=1
     )
-    structured: bool = setting(
-        False, "Gymnasium: find pictures of any layout, also in a Dict, and obey action masks"
+    reseed_steps: int = setting(
+        0,
+        "Atari: an environment's steps between fresh seeds, which bound a resume; 0 is never",
+        least=0,
+        most=10**9,
     )
+    find_pictures: bool = setting(
+        False, "Gymnasium: convolve pictures of any layout and type, also those in a Dict"
+    )
+    action_masks: bool = setting(False, "Gymnasium: obey any action_mask in info")
     stack: int = setting(4, "frames that the agent sees at once", least=1, most=64)
     max_game_steps: int | None = setting(
         None, "time-out, in steps; none is 108,000 frames' worth", least=1, most=10**9

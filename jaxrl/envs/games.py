@@ -1,12 +1,13 @@
 """Turns any `Pool` into `Step` records: boundaries, lives, the three rewards and restoring."""
 
-from array import array
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
 
 from jaxrl.envs.config import EnvConfig
-from jaxrl.envs.pool import Pool, Raw
+from jaxrl.envs.history import History
+from jaxrl.envs.pool import Pool, Progress, Raw
 from jaxrl.envs.step import Outcome, Step
 from jaxrl.envs.tasks import PERCEPTIONS
 
@@ -17,16 +18,30 @@ class Games:
     latest: Step
 
     def __init__(
-        self, pool: Pool, config: EnvConfig, seeds: list[int], fire: int | None = None
+        self,
+        pool: Pool,
+        config: EnvConfig,
+        seeds: list[int],
+        phases: Sequence[float] | None = None,
+        fire: int | None = None,
+        unwrap: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
     ) -> None:
-        """`fire` is the action that takes the place of the agent's after a lost life."""
-        self.spec, self.seeds, self.replayable = pool.spec, seeds, pool.replayable
+        """`phases` are as for `History`, and `fire` is the action to take after a lost life.
+
+        `unwrap` corrects the pool's rewards [E], given the scores before them [E].
+        """
+        self.spec, self.seeds = pool.spec, seeds
         self.finished: list[Outcome] = []
         """The games that the latest step ended."""
-        self._pool, self._config, self._fire = pool, config, fire
+        self.pending: np.ndarray | None = None
+        """The actions [E] of a step that failed. All else is as it was before that step."""
+        period = 0 if pool.seeds_every_game else config.reseed_steps or None
+        # Sticky actions draw a number every frame, so their games cannot be skipped.
+        self.replayable = period is not None or not config.sticky
+        self._history = History(period, [0.0] * len(seeds) if phases is None else phases)
+        self._pool, self._config, self._fire, self._unwrap = pool, config, fire, unwrap
         self._perceive = PERCEPTIONS.get(config.game, lambda reward, won: reward)
-        self._games = np.zeros(len(seeds), np.int64)
-        self._actions = [array("i") for _ in seeds]
+        self._lengths = np.zeros(len(seeds), np.int64)
         # Score, perceived score and positive score, in float64 so that large ones stay exact.
         self._totals = np.zeros((3, len(seeds)))
         self._lives = self._checksum = np.zeros(len(seeds), np.int64)
@@ -58,23 +73,20 @@ class Games:
         return self._advance(actions, self.latest.game_over | self.latest.timed_out)
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        """All that `restore` needs. No emulator can be saved, so this holds actions instead."""
-        lengths = self._lengths()
-        actions = np.zeros((len(lengths), lengths.max() + 1), np.int32)
-        for row, log in zip(actions, self._actions, strict=True):
-            row[: len(log)] = log
+        """All that `restore` needs. Each array but `totals` has a row for each environment."""
+        pending = np.full(len(self.seeds), -1) if self.pending is None else self.pending
         return {
             "seeds": np.array(self.seeds, np.int64),
-            "games": self._games.copy(),
-            "actions": actions,
-            "lengths": lengths,
+            "pending": pending.astype(np.int32),
+            "lengths": self._lengths,
             "totals": self._totals.copy(),
             "lives": self._lives,
             "checksum": self._checksum,
+            **self._history.snapshot(),
             **self.latest._asdict(),
         }
 
-    def restore(self, saved: dict[str, np.ndarray]) -> bool:
+    def restore(self, saved: dict[str, np.ndarray], progress: Progress = lambda *_: None) -> bool:
         """Replay a snapshot's games on an unused pool with its seeds.
 
         Returns whether every frame, life count and checksum came out as it was saved. If not,
@@ -82,24 +94,28 @@ class Games:
         """
         if not self.replayable:
             return False
-        rows = zip(saved["actions"], saved["lengths"], strict=True)
-        self._actions = [array("i", row[:length].tolist()) for row, length in rows]
-        raw = self._pool.replay(saved["games"], self._actions)
-        self._games, self._totals = saved["games"].copy(), saved["totals"].copy()
+        moves = self._history.restore(saved)
+        raw = self._pool.replay(self._history.epochs, moves, progress)
+        self._lengths, self._totals = saved["lengths"], saved["totals"].copy()
         self._lives, self._checksum = saved["lives"], saved["checksum"]
+        self.pending = saved["pending"] if saved["pending"].min() >= 0 else None
         self.latest = Step(*(saved[name] for name in Step._fields))
         checked = ("frame", "lives", "checksum", "game_over")
         return all(np.array_equal(getattr(raw, name), saved[name]) for name in checked)
 
     def _advance(self, actions: np.ndarray, first: np.ndarray) -> Step:
+        self.pending = actions
+        if first.any():
+            epochs = self._history.epochs_after(first)
+            if (fresh := np.flatnonzero(epochs != self._history.epochs)).size:
+                self._pool.reseed(fresh, epochs[fresh])
         raw = self._pool.step(actions, first)
-        for log, action in zip(self._actions, actions.tolist(), strict=True):
-            log.append(action)
-        for env in np.flatnonzero(first).tolist():
-            self._actions[env] = array("i")
-            self._games[env] += 1
-            self._totals[:, env] = 0
-        lengths = self._lengths()
+        self.pending = None
+        self._history.add(actions, first)
+        self._lengths = lengths = np.where(first, 0, self._lengths + 1)
+        self._totals[:, first] = 0
+        if self._unwrap:
+            raw = raw._replace(reward=self._unwrap(raw.reward, self._totals[0]))
         self.latest = step = self._record(raw, first, lengths)
         self.finished = []
         for env in np.flatnonzero(step.game_over | step.timed_out).tolist():
@@ -126,6 +142,3 @@ class Games:
             | (life_lost & config.life_ends_return)
             | ((raw.reward != 0) & config.point_ends_return),
         )
-
-    def _lengths(self) -> np.ndarray:
-        return np.array([len(log) for log in self._actions], np.int64)

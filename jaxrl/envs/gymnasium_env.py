@@ -1,74 +1,168 @@
 """Any Gymnasium environment with discrete actions, as a `Single`."""
 
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from jaxrl.envs.config import EnvConfig
+from jaxrl.envs.observations import Reader, find_mask
+from jaxrl.envs.packages import forget_last_game
 from jaxrl.envs.pool import Raw
 from jaxrl.envs.step import Spec
 from jaxrl.envs.toys import TOYS
-from jaxrl.errors import JaxrlError
+from jaxrl.errors import JaxrlError, warn
+
+_FLOAT32_MAX, _LEAST_SCREEN = 3.4e38, 32
+_FIVE_VALUES = "step must give five values: observation, reward, terminated, truncated and info"
 
 
 class GymnasiumSingle:
     """Every game gets a seed of its own, so that its actions alone bring it back."""
 
-    replayable = True
-
-    def __init__(self, name: str, seed: int, render: bool) -> None:
-        self._seed, self._render = seed, render
-        try:
-            self._env = _make(name, render)
-            self.spec = self._spec(name)
-        except JaxrlError:
-            raise
-        except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
-            raise JaxrlError(f"cannot make {name}: {error}") from error
+    def __init__(self, name: str, seed: int, config: EnvConfig, reader: Reader) -> None:
+        self._name, self._seed, self._reader = name, seed, reader
+        self._missing_masks = config.action_masks and not reader.masked
+        self._game = self._steps = 0
+        self.spec = reader.spec
+        self._env = self._open()
 
     def start(self, game: int) -> Raw:
+        self._game, self._steps = game, 0
         seed = int(np.random.SeedSequence([self._seed, game]).generate_state(1)[0])
+        forget_last_game(self._name, self._env)
         observation, info = self._env.reset(seed=seed)
-        return Raw(self._frame(observation), lives=info.get("lives", 0))
+        return self._read(observation, 0.0, False, False, info)
 
     def act(self, action: int) -> Raw:
-        observation, reward, over, timed_out, info = self._env.step(self._first_action + action)
-        return Raw(self._frame(observation), float(reward), over, timed_out, info.get("lives", 0))
+        self._steps += 1
+        return self._read(*self._env.step(self._reader.spec.first_action + action))
 
     def close(self) -> None:
         self._env.close()
 
-    def _spec(self, name: str) -> Spec:
-        actions, seen = self._env.action_space, self._env.observation_space
+    def _open(self) -> gymnasium.Env:
+        return _make(self._name)
+
+    def _read(self, observation: Any, reward: Any, over: Any, timed_out: Any, info: Any) -> Raw:
+        try:
+            frame = self._frame(observation, info)
+            return Raw(frame, *_numbers(reward, over, timed_out, info.get("lives", 0)))
+        except ValueError as error:
+            where = f"at step {self._steps:,} of its game {self._game:,}"
+            raise JaxrlError(f"the environment {self._name} gave {error}, {where}") from error
+
+    def _frame(self, observation: Any, info: Any) -> np.ndarray:
+        mask = find_mask(observation, info)
+        if mask is not None and self._missing_masks:
+            self._missing_masks = False
+            warn(f"{self._name}'s action masks are not obeyed, since its reset gives none.")
+        return self._reader.frame(observation, mask)
+
+
+class DrawnSingle(GymnasiumSingle):
+    """Its frames are what `render` draws, in bytes of red, green and blue."""
+
+    def _open(self) -> gymnasium.Env:
+        with _refusing(self._name, "cannot draw itself"):
+            env = _make(self._name, "rgb_array")
+            env.reset(seed=0)
+            screen = as_screen(env.render())
+        self.spec = Spec(screen.shape, screen.dtype, self.spec.num_actions)
+        return env
+
+    def _frame(self, observation: Any, info: Any) -> np.ndarray:
+        return as_screen(self._env.render())
+
+
+def probe(name: str, config: EnvConfig) -> Reader:
+    """Try an environment's first step, and so learn how to read it or why it cannot be trained."""
+    with _refusing(name, "cannot be made"):
+        env = _make(name)
+    with _refusing(name, "cannot be trained"), env:
+        actions = env.action_space
         if not isinstance(actions, spaces.Discrete):
-            raise JaxrlError(f"{name} has actions {actions}; jaxrl needs discrete actions")
-        if not seen.is_np_flattenable:
-            raise JaxrlError(f"{name} has observations {seen}; jaxrl needs a fixed size")
-        self._first_action = int(actions.start)
-        dtype: np.dtype
-        if self._render:
-            self._env.reset(seed=0)
-            shape, dtype = self._frame(None).shape, np.dtype(np.uint8)
-        elif isinstance(seen, spaces.Box):
-            shape, dtype = seen.shape, np.dtype(np.uint8 if seen.dtype == np.uint8 else np.float32)
-        else:
-            shape, dtype = (spaces.flatdim(seen),), np.dtype(np.float32)
-        return Spec(shape, dtype, int(actions.n))
-
-    def _frame(self, observation: Any) -> Any:
-        if self._render:
-            return self._env.render()
-        space = self._env.observation_space
-        return observation if isinstance(space, spaces.Box) else spaces.flatten(space, observation)
+            raise JaxrlError(f"its actions are {actions}, and jaxrl needs discrete actions")
+        reader = functools.partial(Reader, env.observation_space, actions, config.find_pictures)
+        reader(masked=False)  # its refusal comes before any of the environment's own errors
+        start: Any = env.reset(seed=0)
+        if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], Mapping)):
+            raise JaxrlError("its reset must give two values: observation and info")
+        mask = find_mask(*start)
+        answer = _first_step(env, int(actions.start + (0 if mask is None else np.argmax(mask))))
+        masks = mask, find_mask(answer[0], answer[4])
+        found = reader(masked=config.action_masks and any(each is not None for each in masks))
+        try:
+            found.frame(start[0], masks[0])
+            found.frame(answer[0], masks[1])
+            _numbers(*answer[1:4], answer[4].get("lives", 0))
+        except ValueError as error:
+            raise JaxrlError(f"at its first step it gave {error}") from error
+    return found
 
 
-def _make(name: str, render: bool) -> gymnasium.Env:
+def as_screen(drawn: Any) -> np.ndarray:
+    """[H, W, 3] bytes, from grey, RGB or RGBA in bytes or in floats up to 1."""
+    picture = np.atleast_3d(drawn)
+    if picture.ndim != 3 or picture.shape[2] not in (1, 3, 4) or picture.dtype.kind not in "biuf":
+        raise JaxrlError(f"render gave {np.shape(drawn) or drawn}, and not [height, width, 3]")
+    if picture.dtype != np.uint8:
+        gain = 255 if picture.dtype.kind in "bf" and picture.max() <= 1 else 1
+        picture = np.clip(np.round(gain * picture), 0, 255).astype(np.uint8)
+    picture = np.broadcast_to(picture[..., :3], (*picture.shape[:2], 3))
+    if (side := max(picture.shape[:2])) < _LEAST_SCREEN:  # a pixel for each cell of a grid
+        picture = picture.repeat(320 // side, axis=0).repeat(320 // side, axis=1)
+    return picture
+
+
+def _make(name: str, render_mode: str | None = None) -> gymnasium.Env:
     if name in TOYS:
         return TOYS[name]()
-    if not render:
-        return gymnasium.make(name)
-    with gymnasium.make(name) as probe:
-        if "rgb_array" not in probe.metadata.get("render_modes", ()):
-            raise JaxrlError(f"{name} cannot draw itself: it has no rgb_array render mode")
-    return gymnasium.make(name, render_mode="rgb_array")
+    # `probe` makes the checks that matter here, and says each in one line.
+    env = gymnasium.make(name, disable_env_checker=True)
+    if render_mode is None:
+        return env
+    with env:
+        if render_mode not in env.metadata.get("render_modes", ()):
+            raise JaxrlError(f"it has no {render_mode} render mode")
+    return gymnasium.make(name, disable_env_checker=True, render_mode=render_mode)
+
+
+def _first_step(env: gymnasium.Env, action: int) -> Any:
+    try:
+        answer = env.step(action)
+    except ValueError as error:
+        if "expected 5, got 4" not in str(error):  # from a wrapper around Gym's old step
+            raise
+        answer = ()  # type: ignore[assignment]
+    if not (isinstance(answer, tuple | list) and len(answer) == 5):
+        raise JaxrlError(f"its {_FIVE_VALUES}. Gym's old four are not enough")
+    return answer
+
+
+def _numbers(*values: Any) -> list[Any]:
+    """The reward, the two flags and the lives, each of which may be an array of one element."""
+    found = []
+    for name, value in zip(("reward", "terminated", "truncated", "lives"), values, strict=True):
+        array = np.asarray(value)
+        if array.size != 1 or array.dtype.kind not in "biuf":
+            raise ValueError(f"{name} = {value!r}, which is not one number")
+        if not abs(number := array.item()) < _FLOAT32_MAX:
+            raise ValueError(f"a {name} of {number}")
+        found.append(number)
+    return found
+
+
+@contextlib.contextmanager
+def _refusing(name: str, verdict: str) -> Iterator[None]:
+    """Whatever the environment's own code raises becomes one line."""
+    try:
+        yield
+    except Exception as error:
+        kind = "" if isinstance(error, JaxrlError) else f"{type(error).__name__}: "
+        cause = " ".join(f"{kind}{error}".split())
+        raise JaxrlError(f"the environment {name} {verdict}: {cause}") from error

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,14 +10,12 @@ from jaxrl.envs import atari
 from jaxrl.envs.ale_pool import AlePool
 from jaxrl.envs.config import SCREEN, EnvConfig
 from jaxrl.envs.games import Games
-from jaxrl.envs.gymnasium_env import GymnasiumSingle
+from jaxrl.envs.gymnasium_env import DrawnSingle, GymnasiumSingle, probe
 from jaxrl.envs.names import find_game
 from jaxrl.envs.pool import Pool
 from jaxrl.envs.serial import SerialPool
 from jaxrl.envs.step import Spec
-from jaxrl.envs.tasks import Ponglantis
-
-_HALF = 2**30
+from jaxrl.envs.tasks import Ponglantis, PonglantisPool
 
 
 def game_seeds(count: int, *origin: int, held_out: bool = False) -> list[int]:
@@ -24,28 +23,38 @@ def game_seeds(count: int, *origin: int, held_out: bool = False) -> list[int]:
 
     Training draws from the lower half of the emulators' seeds and evaluation from the upper.
     """
-    draws = np.random.SeedSequence(origin).generate_state(count) % _HALF
-    return (draws + _HALF * held_out).tolist()
+    draws = np.random.SeedSequence(origin).generate_state(count) % atari.HELD_OUT
+    return (draws + atari.HELD_OUT * held_out).tolist()
 
 
-def make_games(config: EnvConfig, seeds: list[int], *, render: bool = False) -> Games:
-    """One environment per seed. With `render`, frames are colour pictures for people."""
+def make_games(
+    config: EnvConfig,
+    seeds: list[int],
+    *,
+    render: bool = False,
+    phases: Sequence[float] | None = None,
+) -> Games:
+    """One environment per seed. With `render`, frames are colour pictures for people.
+
+    `phases` are as for `History`.
+    """
     game = find_game(config.game)
     pool: Pool
     if game.kind != "atari":
-        pool = SerialPool([GymnasiumSingle(game.name, seed, render) for seed in seeds])
+        single, reader = DrawnSingle if render else GymnasiumSingle, probe(game.name, config)
+        pool = SerialPool([single(game.name, seed, config, reader) for seed in seeds])
         return Games(pool, config, seeds)
     if render:
         config = dataclasses.replace(config, rgb=True, frame_size=SCREEN, crop=(0, 0, 0, 0))
     if game.name == "Ponglantis":
         config = dataclasses.replace(config, actions=action_names(config))
         parts = [[_emulate(config, rom, [seed]) for rom in ("pong", "atlantis")] for seed in seeds]
-        pool = SerialPool([Ponglantis(*pair) for pair in parts])
+        pool = PonglantisPool([Ponglantis(*pair) for pair in parts])
     else:
         pool = _emulate(config, game.rom, seeds)
     names = action_names(config)
     fire = names.index("FIRE") if config.fire_on_life and "FIRE" in names else None
-    return Games(pool, config, seeds, fire)
+    return Games(pool, config, seeds, phases, fire, atari.unwrap)
 
 
 def game_spec(config: EnvConfig) -> Spec:
@@ -53,8 +62,7 @@ def game_spec(config: EnvConfig) -> Spec:
     game = find_game(config.game)
     if game.kind == "atari":
         return atari.protocol(config, game.rom).spec
-    with make_games(config, [0]) as games:
-        return games.spec
+    return probe(game.name, config).spec
 
 
 def action_names(config: EnvConfig) -> tuple[str, ...]:
@@ -62,7 +70,8 @@ def action_names(config: EnvConfig) -> tuple[str, ...]:
     game = find_game(config.game)
     if game.kind == "atari":
         return atari.protocol(config, game.rom).action_names
-    return tuple(str(action) for action in range(game_spec(config).num_actions))
+    spec = game_spec(config)
+    return tuple(str(spec.first_action + action) for action in range(spec.num_actions))
 
 
 def frames_per_step(config: EnvConfig) -> int:
@@ -82,14 +91,18 @@ def _emulate(config: EnvConfig, rom: str, seeds: list[int]) -> Pool:
     return EnvPoolPool(config, rom, seeds)
 
 
-def describe_protocol(config: EnvConfig) -> tuple[str, str]:
-    """A line on the emulator and a line on the protocol."""
-    spec, kind = game_spec(config), find_game(config.game).kind
-    emulator = "built-in task" if kind == "toy" else "Gymnasium"
-    parts = [f"frames of {'x'.join(map(str, spec.frame_shape)) or 1}", f"stack {config.stack}"]
-    if kind == "atari":
+def describe_protocol(config: EnvConfig, spec: Spec) -> tuple[str, list[str]]:
+    """A line on the emulator, and phrases on how a game starts, goes and ends."""
+    game = find_game(config.game)
+    emulator = "built-in task" if game.kind == "toy" else "Gymnasium"
+    parts = [f"{spec.num_actions} actions"]
+    parts += ["action masks obeyed" for field in spec.fields if field.kind == "mask"]
+    if game.kind == "atari":
         emulator = {"envpool": "EnvPool", "ale": "ale-py"}[atari.choose_emulator(config)]
         parts += [f"skip {config.frame_skip}", f"sticky {config.sticky:g}"]
-        parts.append(f"up to {config.noops} no-ops")
-    parts += [f"{spec.num_actions} actions", f"time-out at {config.step_cap:,} steps"]
-    return f"{emulator}, {config.num_envs} environment(s)", ", ".join(parts)
+        parts.append(f"up to {config.noops} no-ops" if config.noops else "no no-ops")
+        presses = ["to start"] * atari.protocol(config, game.rom).fire_on_reset
+        presses += ["after a lost life"] * (config.fire_on_life and "FIRE" in action_names(config))
+        parts.append(f"FIRE {' and '.join(presses)}" if presses else "no FIRE is pressed")
+    parts.append(f"time-out at {config.step_cap:,} steps")
+    return f"{emulator}, {config.num_envs} environment(s)", parts

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 import gymnasium
 from ale_py import roms
 
+from jaxrl.envs.packages import register_package
 from jaxrl.envs.toys import TOYS
-from jaxrl.errors import unknown
+from jaxrl.errors import JaxrlError, unknown
 
 # Tasks that are built on Atari games, with the ROM that each starts in.
 _TASKS = {"ExponentialPong": "pong", "Ponglantis": "pong"}
@@ -34,6 +35,7 @@ class Game(NamedTuple):
 def find_game(typed: str) -> Game:
     """Resolve `pong`, `ms_pacman`, `ALE/Pong-v5`, `CartPole-v1` or `module:Custom-v0`."""
     typed = typed.removeprefix("ale_py:")
+    register_package(typed)
     foreign = {
         name.lower(): name
         for name, spec in gymnasium.registry.items()
@@ -43,7 +45,10 @@ def find_game(typed: str) -> Game:
     if typed.lower() in foreign or ":" in typed:
         return Game(foreign.get(typed.lower(), typed), "gymnasium")
     parts = _ATARI_ID.fullmatch(typed.lower())
-    game = _own_games().get(re.sub(r"[-_ .']", "", parts["game"])) if parts else None
+    bare = re.sub(r"[-_ .']", "", parts["game"]) if parts else ""
+    if bare in (rom.replace("_", "") for rom in _UNPLAYABLE):
+        raise JaxrlError(f"{typed} is for two players only, so it cannot be played here")
+    game = _own_games().get(bare)
     if parts is None or game is None:
         names = [*(game.name for game in _own_games().values()), *foreign.values()]
         # The ALE/ and the version are the same for every game, and would only mislead the match.
@@ -58,13 +63,22 @@ def find_game(typed: str) -> Game:
     return game
 
 
+def is_atari(name: str) -> bool:
+    """Of a name that `find_game` gave. Any other game's package need not be installed."""
+    return name.lower() in _own_games() and _own_games()[name.lower()].kind == "atari"
+
+
 @functools.cache
 def _own_games() -> dict[str, Game]:
-    playable = sorted(set(roms.get_all_rom_ids()) - _UNPLAYABLE)
-    games = [Game(rom_title(rom), "atari", rom) for rom in playable]
+    games = [Game(rom_title(rom), "atari", rom) for rom in playable_roms()]
     games += [Game(name, "atari", rom) for name, rom in _TASKS.items()]
     games += [Game(name, "toy") for name in TOYS]
     return {game.name.lower(): game for game in games}
+
+
+def playable_roms() -> list[str]:
+    """Those with a mode for one player."""
+    return sorted(set(roms.get_all_rom_ids()) - _UNPLAYABLE)
 
 
 def rom_title(rom: str) -> str:

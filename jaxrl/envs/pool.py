@@ -1,12 +1,15 @@
 """The narrow interface that an emulator adapter implements."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxrl.envs.step import Spec
+
+Progress = Callable[[int, int], None]
+"""Is told how much is done, and of how much."""
 
 
 class Raw(NamedTuple):
@@ -25,20 +28,38 @@ class Pool(abc.ABC):
     """E environments, each with its own seed. A game starts only when it is asked for."""
 
     spec: Spec
-    replayable = True
-    """A game follows from its seed, its number and its actions alone."""
+    seeds_every_game = False
+    """Each game is an epoch (see `History`), because a fresh seed costs nothing."""
 
     @abc.abstractmethod
     def step(self, actions: np.ndarray, restart: np.ndarray) -> Raw:
         """Start the next game where `restart` [E] is set, and take `actions` [E] elsewhere."""
 
     @abc.abstractmethod
-    def replay(self, games: np.ndarray, actions: Sequence[Sequence[int]]) -> Raw:
-        """On an unused pool, start each environment's `games`-th game and take its actions."""
+    def reseed(self, ids: np.ndarray, epochs: np.ndarray) -> None:
+        """These environments' next games follow from their seeds and these epochs alone."""
 
     @abc.abstractmethod
     def close(self) -> None:
         """Release threads and memory."""
+
+    def replay(self, epochs: np.ndarray, moves: Sequence[Sequence[int]], progress: Progress) -> Raw:
+        """On an unused pool, begin each environment's epoch and make its moves."""
+        # Those with fewer moves join late, so that all end together.
+        counts = np.array([len(log) for log in moves])
+        done, total = 0, int(counts.sum())
+        for left in range(counts.max(), 0, -1):
+            if (joining := np.flatnonzero(counts == left)).size:
+                self.reseed(joining, epochs[joining])
+            now = np.array([log[-left] if len(log) >= left else 0 for log in moves])
+            raw = self._step_some(counts >= left, np.where(now < 0, ~now, now), now < 0)
+            done += int((counts >= left).sum())
+            progress(done, total)
+        return raw
+
+    @abc.abstractmethod
+    def _step_some(self, chosen: np.ndarray, actions: np.ndarray, restart: np.ndarray) -> Raw:
+        """As `step`, where what becomes of the environments not `chosen` [E] does not matter."""
 
 
 class SubsetPool(Pool):
@@ -50,41 +71,29 @@ class SubsetPool(Pool):
         self._latest = Raw(spec.blank_step(num_envs).frame, *(np.zeros(num_envs, k) for k in kinds))
 
     @abc.abstractmethod
-    def _start(self, ids: np.ndarray) -> Raw:
-        """Start the next game in these environments."""
+    def _start(self, ids: np.ndarray) -> None:
+        """Start the next game in these environments, and `_keep` their answers."""
 
     @abc.abstractmethod
-    def _act(self, ids: np.ndarray, actions: np.ndarray) -> Raw:
-        """Take one action in each of these environments."""
-
-    def _skip(self, ids: np.ndarray) -> None:
-        """Pass over one game in these environments."""
-        self._start(ids)
+    def _act(self, ids: np.ndarray, actions: np.ndarray) -> None:
+        """Take one action in each of these environments, and `_keep` their answers."""
 
     def step(self, actions: np.ndarray, restart: np.ndarray) -> Raw:
-        if (ids := np.flatnonzero(~restart)).size:
-            self._keep(ids, self._act(ids, actions[ids]))
-        if (ids := np.flatnonzero(restart)).size:
-            self._keep(ids, self._start(ids))
-        return self._copy()
+        return self._move(~restart, actions, restart)
 
-    def replay(self, games: np.ndarray, actions: Sequence[Sequence[int]]) -> Raw:
-        for game in range(1, games.max()):
-            self._skip(np.flatnonzero(games > game))
-        everyone = np.arange(len(games))
-        self._keep(everyone, self._start(everyone))
-        lengths = np.array([len(log) for log in actions])
-        for t in range(lengths.max()):
-            # A game that ends early has gone another way; the caller's check will find that.
-            playing = ~(self._latest.game_over | self._latest.timed_out)
-            if (ids := np.flatnonzero((lengths > t) & playing)).size:
-                self._keep(ids, self._act(ids, np.array([actions[i][t] for i in ids.tolist()])))
-        return self._copy()
+    def _step_some(self, chosen: np.ndarray, actions: np.ndarray, restart: np.ndarray) -> Raw:
+        # A game that ends early has gone another way, which the caller's check will find.
+        playing = ~(self._latest.game_over | self._latest.timed_out)
+        return self._move(chosen & playing & ~restart, actions, chosen & restart)
+
+    def _move(self, acting: np.ndarray, actions: np.ndarray, starting: np.ndarray) -> Raw:
+        if (ids := np.flatnonzero(acting)).size:
+            self._act(ids, actions[ids])
+        if (ids := np.flatnonzero(starting)).size:
+            self._start(ids)
+        # JAX on CPU may alias a NumPy array, so nothing handed out is ever written again.
+        return Raw(*(values.copy() for values in self._latest))
 
     def _keep(self, ids: np.ndarray, raw: Raw) -> None:
         for latest, values in zip(self._latest, raw, strict=True):
             latest[ids] = values
-
-    def _copy(self) -> Raw:
-        # JAX on CPU may alias a NumPy array, so nothing handed out is ever written again.
-        return Raw(*(values.copy() for values in self._latest))

@@ -1,6 +1,6 @@
 """A `Pool` of environments that are stepped one after another in Python."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -13,7 +13,6 @@ class Single(Protocol):
     """One environment whose games are numbered."""
 
     spec: Spec
-    replayable: bool
 
     def start(self, game: int) -> Raw:
         """Start game 1, 2, ...; numbers only rise, but may jump."""
@@ -26,25 +25,29 @@ class Single(Protocol):
 
 
 class SerialPool(SubsetPool):
-    """Runs Gymnasium environments, toy tasks and Ponglantis."""
+    """Runs Gymnasium environments and toy tasks, which seed each game by its number."""
+
+    seeds_every_game = True
 
     def __init__(self, singles: Sequence[Single]) -> None:
         super().__init__(singles[0].spec, len(singles))
-        self.replayable = singles[0].replayable
         self._singles = singles
         self._games = np.zeros(len(singles), int)
+
+    def reseed(self, ids: np.ndarray, epochs: np.ndarray) -> None:
+        self._games[ids] = epochs
 
     def close(self) -> None:
         for single in self._singles:
             single.close()
 
-    def _skip(self, ids: np.ndarray) -> None:
+    def _start(self, ids: np.ndarray) -> None:
         self._games[ids] += 1
+        self._keep_each(ids, (self._singles[i].start(int(self._games[i])) for i in ids))
 
-    def _start(self, ids: np.ndarray) -> Raw:
-        self._skip(ids)
-        return Raw(*zip(*(self._singles[i].start(int(self._games[i])) for i in ids), strict=True))
-
-    def _act(self, ids: np.ndarray, actions: np.ndarray) -> Raw:
+    def _act(self, ids: np.ndarray, actions: np.ndarray) -> None:
         pairs = zip(ids.tolist(), actions.tolist(), strict=True)
-        return Raw(*zip(*(self._singles[i].act(action) for i, action in pairs), strict=True))
+        self._keep_each(ids, (self._singles[i].act(action) for i, action in pairs))
+
+    def _keep_each(self, ids: np.ndarray, answers: Iterable[Raw]) -> None:
+        self._keep(ids, Raw(*zip(*answers, strict=True)))

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl.fields import Field
+
 
 class Step(NamedTuple):
     """What each of E environments shows after an action. Every field is [E] or [E, ...].
@@ -32,10 +34,18 @@ class Spec(NamedTuple):
     frame_shape: tuple[int, ...]
     frame_dtype: np.dtype
     num_actions: int
+    fields: tuple[Field, ...] = ()
+    """A Gymnasium environment's frame, part by part. An Atari frame is a plain picture."""
+    first_action: int = 0
+    """The environment's own number for the agent's action 0."""
+    ignored: tuple[str, ...] = ()
+    """The keys of its observations that no frame holds."""
 
     @property
     def is_image(self) -> bool:
-        """Frames are pictures, [H, W] or [H, W, C], in bytes."""
+        """A frame is one picture, [H, W] or [H, W, C], and nothing else."""
+        if self.fields:
+            return [field.kind for field in self.fields] == ["picture"]
         return self.frame_dtype == np.uint8 and len(self.frame_shape) in (2, 3)
 
     def blank_step(self, num_envs: int) -> Step:

@@ -1,10 +1,11 @@
 """Tasks whose rewards differ in size by orders of magnitude (Dann and Thangarajah 2021)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from jaxrl.envs.pool import Pool, Raw
+from jaxrl.envs.serial import SerialPool
 
 Perception = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """(raw rewards [E], points won earlier in each game [E]) to perceived rewards [E]."""
@@ -25,7 +26,7 @@ class Ponglantis:
 
     def __init__(self, pong: Pool, atlantis: Pool) -> None:
         """Each pool holds one environment, with Pong's actions."""
-        self.spec, self.replayable = pong.spec, pong.replayable
+        self.spec = pong.spec
         self._pong, self._atlantis = pong, atlantis
         self._started = {pong: 0, atlantis: 0}
         self._playing, self._game, self._won, self._lives = pong, 0, 0, 0
@@ -44,6 +45,12 @@ class Ponglantis:
             return self._enter(self._atlantis)._replace(reward=raw.reward)
         return raw
 
+    def reseed(self, epoch: int) -> None:
+        """Begin an epoch, whose games are numbered from 1 again."""
+        for pool in self._started:
+            pool.reseed(np.array([0]), np.array([epoch]))
+            self._started[pool] = 0
+
     def close(self) -> None:
         self._pong.close()
         self._atlantis.close()
@@ -59,3 +66,18 @@ class Ponglantis:
     def _step(self, action: int, restart: bool) -> Raw:
         raw = self._playing.step(np.array([action]), np.array([restart]))
         return Raw(*(values[0] for values in raw))
+
+
+class PonglantisPool(SerialPool):
+    """Its emulators are slow to seed, so an epoch has many games."""
+
+    seeds_every_game = False
+
+    def __init__(self, tasks: Sequence[Ponglantis]) -> None:
+        super().__init__(tasks)
+        self._tasks = tasks
+
+    def reseed(self, ids: np.ndarray, epochs: np.ndarray) -> None:
+        self._games[ids] = 0
+        for env, epoch in zip(ids.tolist(), epochs.tolist(), strict=True):
+            self._tasks[env].reseed(epoch)

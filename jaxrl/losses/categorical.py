@@ -68,7 +68,8 @@ def categorical_q_learning(
     discounts = shaped("discounts", discounts, taken.shape[:-1])[..., None]
     policy = shaped("next_policy", next_policy, logits.shape[:-1])[..., None]
     ahead = jax.nn.softmax(shaped("next_logits", next_logits, logits.shape))
-    mixture = weigh(policy, ahead).sum(-2)
+    # Where nothing follows, any probabilities will do, and the next logits may all be masked.
+    mixture = jnp.where(discounts == 0, 1 / len(support), weigh(policy, ahead).sum(-2))
     target = categorical_projection(rewards + discounts * support, mixture, support)
     return -(target * jax.nn.log_softmax(taken)).sum(-1)
 

@@ -59,6 +59,8 @@ def update_moments(
     shift = mean - moments.mean
     variance = (1 - step) * (moments.variance + step * shift**2) + step * variance
     updated = Moments(moments.mean + step * shift, variance, updates)
+    # Wider targets must not widen the statistics, which a scan carries.
+    updated = jax.tree.map(lambda new, old: new.astype(floats(old).dtype), updated, moments)
     return jax.lax.stop_gradient(select_moments(real.any(), updated, moments))
 
 

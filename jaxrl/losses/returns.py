@@ -1,7 +1,8 @@
 """Multi-step targets. Time is the first axis, and no gradient leaves any of them.
 
 `discounts[t]` is γ, or 0 where the game ended after step t. `truncated[t]` marks a time-out
-after step t: the return bootstraps from the next state's value and goes no further.
+after step t: the return bootstraps from the next state's value and goes no further. A discount
+of 0 hides whatever follows, even a value of −inf.
 """
 
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
-from jaxrl.losses._shapes import floats, shaped, with_axis
+from jaxrl.losses._shapes import floats, shaped, weigh, with_axis
 
 
 def n_step_returns(
@@ -45,9 +46,9 @@ def n_step_returns(
     cut = cut.at[-1].set(True)
 
     def lengthen(_: int, returns: jax.Array) -> jax.Array:
-        return rewards + discounts * jnp.where(cut, next_values, jnp.roll(returns, -1, axis=0))
+        return rewards + weigh(discounts, jnp.where(cut, next_values, jnp.roll(returns, -1, 0)))
 
-    one_step = rewards + discounts * next_values
+    one_step = rewards + weigh(discounts, next_values)
     rounds = min(n, len(rewards)) - 1
     return stop_gradient(jax.lax.fori_loop(0, rounds, lengthen, one_step, unroll=rounds <= 16))
 
@@ -77,7 +78,7 @@ def lambda_returns(
     rewards, discounts, cut = _steps(rewards, discounts, truncated)
     next_values = shaped("next_values", next_values, rewards.shape)
     trace = _trace(lambda_, cut).at[-1].set(0.0)
-    return _accumulate(rewards + discounts * (1 - trace) * next_values, discounts * trace)
+    return _accumulate(rewards + weigh(discounts * (1 - trace), next_values), discounts * trace)
 
 
 def gae(
@@ -108,7 +109,7 @@ def gae(
     """
     rewards, discounts, cut = _steps(rewards, discounts, truncated)
     values = _values(values, rewards)
-    errors = rewards + discounts * values[1:] - values[:-1]
+    errors = rewards + weigh(discounts, values[1:]) - values[:-1]
     return _accumulate(errors, discounts * _trace(lambda_, cut))
 
 
@@ -150,10 +151,11 @@ def vtrace(
     values = _values(values, rewards)
     ratios = shaped("ratios", ratios, rewards.shape)
     rho, decay = jnp.minimum(max_ratio, ratios), discounts * _trace(lambda_, cut)
-    errors = rewards + discounts * values[1:] - values[:-1]
+    errors = rewards + weigh(discounts, values[1:]) - values[:-1]
     corrections = _accumulate(rho * errors, decay * jnp.minimum(1.0, ratios))
     following = jnp.roll(corrections, -1, axis=0).at[-1].set(0.0)
-    return stop_gradient(VTrace(values[:-1] + corrections, rho * (errors + decay * following)))
+    advantages = rho * (errors + weigh(decay, following))
+    return stop_gradient(VTrace(values[:-1] + corrections, advantages))
 
 
 def _steps(
@@ -182,7 +184,7 @@ def _accumulate(terms: jax.Array, decay: jax.Array) -> jax.Array:
     """x_t = terms_t + decay_t x_{t+1}, from the end."""
 
     def step(later: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        total = now[0] + now[1] * later
+        total = now[0] + weigh(now[1], later)
         return total, total
 
     start = jnp.zeros_like(terms[0] * decay[0])

@@ -26,8 +26,8 @@ def spectral_decompose(
     >>> spectral_decompose(6.5, num_frequencies=4).tolist()
     [1.0, 1.0, 0.875, 0.0]
     """
-    reward, widths = floats(reward)[..., None], _widths(num_frequencies, base)
-    starts = np.cumsum(widths) - widths
+    reward, exact = floats(reward)[..., None], _widths(num_frequencies, base)
+    starts, widths = jnp.asarray([np.cumsum(exact) - exact, exact], reward.dtype)
     return jnp.sign(reward) * jnp.clip((jnp.abs(reward) - starts) / widths, 0.0, 1.0)
 
 
@@ -38,7 +38,7 @@ def spectral_recompose(components: ArrayLike, base: float = 2.0) -> jax.Array:
     -10.0
     """
     components = with_axis("components", components, "frequency")
-    return (components * _widths(components.shape[-1], base)).sum(-1)
+    return (components * _widths(components.shape[-1], base).astype(components.dtype)).sum(-1)
 
 
 def spectral_update(

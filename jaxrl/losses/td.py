@@ -95,7 +95,7 @@ def n_step_transition(rewards: ArrayLike, discounts: ArrayLike) -> tuple[jax.Arr
     """
     rewards = with_axis("rewards", rewards, "time")
     reach = jnp.cumprod(shaped("discounts", discounts, rewards.shape), axis=0)
-    return jax.lax.stop_gradient((rewards[0] + (reach[:-1] * rewards[1:]).sum(0), reach[-1]))
+    return jax.lax.stop_gradient((rewards[0] + weigh(reach[:-1], rewards[1:]).sum(0), reach[-1]))
 
 
 def n_step_q_learning(

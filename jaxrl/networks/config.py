@@ -19,6 +19,9 @@ class Convolution(NamedTuple):
     pool: int = 1
     """The side of the squares that are max-pooled after it."""
 
+    def __str__(self) -> str:
+        return f"{self.channels}@{self.kernel}/{self.stride}" + f"p{self.pool}" * (self.pool > 1)
+
 
 @dataclass(frozen=True)
 class NetworkConfig(Section):
@@ -28,6 +31,9 @@ class NetworkConfig(Section):
     convs: tuple[str, ...] = setting(
         ("32@8/4", "64@4/2", "64@3/1"),
         "convolutions, each channels@kernel/stride; p2 after one max-pools it by 2",
+    )
+    fit_convs: bool = setting(
+        False, "Gymnasium: a picture too small or too large for --convs gets layers that suit it"
     )
     padding: Literal["valid", "same"] = setting(
         "valid", "of those: none, or zeros so that each divides a side by its stride"

@@ -12,6 +12,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl.fields import Field, unpack
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Dense, Mode, dense, kernel_init
@@ -35,6 +36,12 @@ class Forward(NamedTuple):
     batch_stats: Tree
     core: Any
     """The LSTM's state after the last step, or () if there is no LSTM."""
+    legal: jax.Array | None = None
+    """[N, actions], if the game masks its actions."""
+
+    def masked(self, values: jax.Array) -> jax.Array:
+        """Q-values or logits [N, actions], with −inf for each action that is not legal."""
+        return values if self.legal is None else jnp.where(self.legal, values, -jnp.inf)
 
 
 class PolicyOutputs(NamedTuple):
@@ -59,6 +66,7 @@ class Network(nn.Module):
     shards: Shards = ALONE
     readout: Readout | None = None
     """How a head turns features into outputs; by default the layers are simply applied."""
+    fields: tuple[Field, ...] = ()
 
     @nn.nowrap
     def blank_core(self, batch: int) -> Any:
@@ -88,14 +96,26 @@ class Network(nn.Module):
         (outputs, core), changed = self.apply(
             variables, stacks, mode, context, rngs={"noise": key}, mutable=["batch_stats"]
         )
-        return Forward(outputs, changed["batch_stats"], core)
+        seen = Forward(outputs, changed["batch_stats"], core, self._legal(stacks))
+        if self.policy:
+            return seen._replace(outputs=outputs._replace(logits=seen.masked(outputs.logits)))
+        return seen
+
+    @nn.nowrap
+    def _legal(self, stacks: jax.Array) -> jax.Array | None:
+        if not self.fields or self.fields[-1].kind != "mask":
+            return None
+        legal = unpack(self.fields, stacks[:, -1])[-1] > 0
+        # A game's last frame may allow nothing, and its values must still be numbers.
+        return legal | ~legal.any(-1, keepdims=True)
 
     @nn.compact
     def __call__(self, stacks: jax.Array, mode: Mode, context: Context) -> tuple[Any, Any]:
         config, beside, core = self.config, None, ()
         if config.previous_action and not config.lstm:
             beside = context.one_hot_action(self.num_actions)
-        x = Torso(config, self.pictures, self.shards, name="torso")(stacks, mode, beside)
+        torso = Torso(config, self.pictures, self.shards, self.fields, name="torso")
+        x = torso(stacks, mode, beside)
         if config.lstm:
             x, core = Lstm(config, self.num_actions, name="lstm")(x, mode, context)
         chex.assert_shape(x, (len(stacks), None))

@@ -1,5 +1,6 @@
 """From a stack of frames to features."""
 
+import dataclasses
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -7,8 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.errors import JaxrlError
+from jaxrl.fields import Field, unpack
 from jaxrl.losses import init_moments, update_moments
 from jaxrl.networks.config import NetworkConfig
+from jaxrl.networks.fitting import convolutions
 from jaxrl.networks.layers import Conv, Mode, dense
 from jaxrl.registry import Registry
 from jaxrl.shards import Shards
@@ -21,31 +24,54 @@ _BACKGROUND_STEP = 1e-3
 class Torso(nn.Module):
     """[B, stack, *frame] to [B, features]: convolutions for pictures, dense layers otherwise.
 
-    `beside` [B, F] joins their output, ahead of `config.dense`.
+    Each of a frame's `fields` has such layers of its own. `beside` [B, F] joins their outputs,
+    ahead of `config.dense`.
     """
 
     config: NetworkConfig
     pictures: bool
     shards: Shards
+    fields: tuple[Field, ...] = ()
 
     @nn.compact
     def __call__(self, stacks: jax.Array, mode: Mode, beside: jax.Array | None = None) -> jax.Array:
         config = self.config
-        background = self._background(stacks, mode)
-        if own := TORSOS[config.torso]:
-            x = own(name="own")(self._scale(stacks, background)).reshape(len(stacks), -1)
-        elif self.pictures and config.convs:
-            x = self._convolve(stacks, background, mode)
-        else:
-            x = self._scale(stacks, background).reshape(len(stacks), -1)
-            for i, width in enumerate(config.mlp):
-                x, norm = dense(config, width, f"mlp{i}")(x, mode), self._batch_norm(i, mode)
-                x = nn.relu(norm(x, -1) if norm else x)
+        x = (
+            self._encode_fields(stacks, mode)
+            if len(self.fields) > 1
+            else self._encode(stacks, mode)
+        )
         if beside is not None:
             x = jnp.concatenate([x, beside.astype(x.dtype)], axis=1)
         for i, width in enumerate(config.dense):
             x = dense(config, width, f"dense{i}", config.noisy)(x, mode)
             x = nn.relu(nn.LayerNorm(name=f"layer_norm{i}")(x) if config.norm == "layer" else x)
+        return x
+
+    def _encode_fields(self, stacks: jax.Array, mode: Mode) -> jax.Array:
+        config, features = dataclasses.replace(self.config, dense=()), list[jax.Array]()
+        for field, part in zip(self.fields, unpack(self.fields, stacks), strict=True):
+            if field.kind != "mask":
+                name, pictures = f"field{len(features)}", field.kind == "picture"
+                features.append(
+                    Torso(config, pictures, self.shards, (field,), name=name)(part, mode)
+                )
+        return jnp.concatenate(features, axis=1)
+
+    def _encode(self, stacks: jax.Array, mode: Mode) -> jax.Array:
+        config = self.config
+        for field in self.fields:
+            if (field.low, field.gain) != (0, 1):
+                stacks = (stacks.astype(jnp.float32) - field.low) * field.gain
+        background = self._background(stacks, mode)
+        if own := TORSOS[config.torso]:
+            return own(name="own")(self._scale(stacks, background)).reshape(len(stacks), -1)
+        if self.pictures and config.convs:
+            return self._convolve(stacks, background, mode)
+        x = self._scale(stacks, background).reshape(len(stacks), -1)
+        for i, width in enumerate(config.mlp):
+            x, norm = dense(config, width, f"mlp{i}")(x, mode), self._batch_norm(i, mode)
+            x = nn.relu(norm(x, -1) if norm else x)
         return x
 
     def _background(self, stacks: jax.Array, mode: Mode) -> jax.Array | None:
@@ -69,16 +95,16 @@ class Torso(nn.Module):
 
     def _convolve(self, stacks: jax.Array, background: jax.Array | None, mode: Mode) -> jax.Array:
         config, (batch, _, height, width) = self.config, stacks.shape[:4]
-        convs = [
-            Conv(config, each, name=f"conv{i}") for i, each in enumerate(config.convolutions())
-        ]
+        layers = convolutions(config, *self.fields)
+        convs = [Conv(config, each, name=f"conv{i}") for i, each in enumerate(layers)]
         x = self._scale(convs[0].lay_out(stacks), background)
         x = jnp.moveaxis(x, 1, 3).reshape(batch, height, width, -1)
         for i, conv in enumerate(convs):
             if config.padding == "valid" and conv.layer.kernel > min(x.shape[1:3]):
+                advice = "leave that out" if self.fields else "raise --frame-size"
                 raise JaxrlError(
                     f"frames of {height}x{width} are too small for --convs "
-                    f"{','.join(config.convs)}: raise --frame-size or use smaller kernels"
+                    f"{','.join(config.convs)}: {advice} or use smaller kernels"
                 )
             x = conv(x, self._batch_norm(i, mode))
         return x.reshape(batch, -1)

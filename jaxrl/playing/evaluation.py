@@ -1,6 +1,7 @@
 """Whole games on fresh seeds, with fixed weights."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,9 @@ from jaxrl.config.experiment import Config
 from jaxrl.devices.programs import Programs
 from jaxrl.envs.make import game_seeds, make_games
 from jaxrl.envs.names import find_game, rom_title
+from jaxrl.envs.pool import Progress
 from jaxrl.envs.step import Outcome
+from jaxrl.errors import now_and_then, warn
 from jaxrl.playing.result import Evaluation
 from jaxrl.reports import dopamine
 from jaxrl.reports.statistics import confidence_interval, human_normalized
@@ -31,27 +34,40 @@ class Played(NamedTuple):
 class Player:
     """Plays with its own games, actor and keys, and so cannot disturb a training run."""
 
-    def __init__(self, programs: Programs, weights: Any) -> None:
-        self.programs, self.weights = programs, weights
+    def __init__(
+        self, programs: Programs, weights: Any, show: Callable[[str], None] = warn
+    ) -> None:
+        """`show` gets a line of progress every few seconds."""
+        self.programs, self.weights, self._show = programs, weights, show
 
     def play(self, games: int, seed: int, keep_moves: bool = False) -> list[Played]:
         """Each game has an environment to itself, so short games are not favoured."""
         seeds = game_seeds(games, self.programs.config.run.seed, seed, held_out=True)
-        batches = np.array_split(seeds, -(-games // _MOST_AT_ONCE))
-        return [game for batch in batches for game in self._play(batch.tolist(), keep_moves)]
+        played: list[Played] = []
+        show = now_and_then(self._show)
 
-    def _play(self, seeds: list[int], keep_moves: bool) -> list[Played]:
+        def progress(over: int, steps: int) -> None:
+            show(
+                f"Playing: {len(played) + over}/{games} games over, and {steps:,} steps in the rest"
+            )
+
+        for batch in np.array_split(seeds, -(-games // _MOST_AT_ONCE)):
+            played += self._play(batch.tolist(), keep_moves, progress)
+        return played
+
+    def _play(self, seeds: list[int], keep_moves: bool, progress: Progress) -> list[Played]:
         programs, config = self.programs, self.programs.config
         actor = programs.player_actor(seeds[0], len(seeds))
         epsilon = np.float32(config.run.eval_epsilon)
         outcomes: dict[int, Outcome] = {}
         moves = []
         with make_games(config.env, seeds) as games:
-            step = games.reset()
+            step, steps = games.reset(), 0
             while len(outcomes) < len(seeds):
                 actor, decision = programs.exploit(self.weights, actor, step, epsilon)
                 step = games.step(np.asarray(decision.action))
                 outcomes = {outcome.env: outcome for outcome in games.finished} | outcomes
+                progress(len(outcomes), steps := steps + 1)
                 if keep_moves:
                     moves.append([np.array(field) for field in decision[:2]])
         if not keep_moves:

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from jaxrl.envs.config import EnvConfig
-from jaxrl.envs.make import action_names, frames_per_step, make_games
+from jaxrl.envs.make import action_names, frames_per_step, game_spec, make_games
 from jaxrl.envs.names import find_game
 from jaxrl.errors import warn
+from jaxrl.fields import unpack
 from jaxrl.playing.evaluation import Played
 from jaxrl.reports.panel import Panel
 from jaxrl.reports.video import write_video
@@ -33,6 +34,8 @@ def record(config: EnvConfig, game: Played, path: Path, panel: bool = False) -> 
         assert game.actions is not None and game.preferences is not None
         draw = Panel(action_names(config), game.preferences, game.actions).draw
         views = _frames(config, game, render=False)
+        if fields := game_spec(config).fields:
+            views = (unpack(fields, view)[0] for view in views)
         frames = (draw(t, *pair) for t, pair in enumerate(zip(frames, views, strict=False)))
     with replacing(path) as draft:
         write_video(draft, frames, rate)

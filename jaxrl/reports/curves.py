@@ -1,7 +1,7 @@
 """Learning curves."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,9 +10,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from jaxrl.reports import dopamine
-from jaxrl.reports.statistics import trailing_mean
+from jaxrl.reports.series import Series, read_series
 
-Rows = list[dict[str, Any]]
+Rows = Iterable[dict[str, Any]]
 
 _AXES = {"steps": ("step", 1), "frames": ("frames", 1), "time": ("seconds", 60)}
 # The metrics that get a panel when any run logs them: title, and scale of the y axis.
@@ -28,13 +28,20 @@ _PANELS = {
 }
 
 
-class Curves(NamedTuple):
-    """One run's name and the rows of its logs."""
+class Curves:
+    """One run's name, and as much of its logs as a picture can show."""
 
-    name: str
-    games: Rows
-    metrics: Rows
-    evaluations: Rows
+    def __init__(self, name: str, games: Rows, metrics: Rows, evaluations: Rows) -> None:
+        axes = [column for column, _ in _AXES.values()]
+        self.name = name
+        self.games = read_series(games, [*axes, "score"], window=100)
+        # A few lines of each span, since one with no update in it has no loss.
+        self.metrics = read_series(metrics, [*axes, *_PANELS], window=5)
+        self.evaluations = read_series(evaluations, [*axes, "mean"])
+
+    def logged(self, metric: str) -> np.ndarray:
+        """[N], which rows of the metrics have it."""
+        return np.isfinite(self.metrics.columns[metric])
 
 
 def draw_curves(runs: Sequence[Curves], x: str, rom: str | None = None) -> Figure:
@@ -42,7 +49,7 @@ def draw_curves(runs: Sequence[Curves], x: str, rom: str | None = None) -> Figur
 
     Dopamine's scores on `rom` are drawn too, unless against time.
     """
-    metrics = [key for key in _PANELS if any(key in row for run in runs for row in run.metrics)]
+    metrics = [key for key in _PANELS if any(run.logged(key).any() for run in runs)]
     rows = -(-len(metrics) // 2)
     figure = Figure(figsize=(10, 4 + 2.3 * rows), layout="constrained")
     grid = figure.add_gridspec(1 + rows, 2, height_ratios=[1.7] + [1] * rows)
@@ -54,9 +61,9 @@ def draw_curves(runs: Sequence[Curves], x: str, rom: str | None = None) -> Figur
     for index, run in enumerate(runs):
         _draw_scores(top, run, x, f"C{index}")
         for key, axes in panels.items():
-            logged = [row for row in run.metrics if key in row]
-            values = np.array([row[key] for row in logged], float)
-            axes.plot(_along(logged, x), values, color=f"C{index}", lw=1, marker=".", ms=2)
+            logged = run.logged(key)
+            along, values = _along(run.metrics, x)[logged], run.metrics.columns[key][logged]
+            axes.plot(along, values, color=f"C{index}", lw=1, marker=".", ms=2)
     for key, axes in panels.items():
         low, high = axes.dataLim.intervaly
         if _PANELS[key][1] == "log" and low < 0:  # an actor-critic's loss has either sign
@@ -72,25 +79,24 @@ def draw_curves(runs: Sequence[Curves], x: str, rom: str | None = None) -> Figur
     return figure
 
 
-def _along(rows: Rows, x: str) -> list[float]:
+def _along(series: Series, x: str) -> np.ndarray:
     column, unit = _AXES[x]
-    return [row[column] / unit for row in rows]
+    return series.columns[column] / unit
 
 
 def _draw_scores(axes: Axes, run: Curves, x: str, color: str) -> None:
-    along, scores = _along(run.games, x), [row["score"] for row in run.games]
-    alpha = 0.5 if len(scores) < 500 else 0.15
-    axes.plot(along, scores, ".", color=color, ms=6, alpha=alpha, mew=0, rasterized=True)
-    axes.plot(along, trailing_mean(scores, 30), color=color, lw=1.8)
-    axes.plot(along, trailing_mean(scores, 100), color=color, lw=1.2, ls="--")
-    means = [row["mean"] for row in run.evaluations]
+    games, along = run.games, _along(run.games, x)
+    alpha = 0.5 if games.total < 500 else 0.15
+    dots = along, games.columns["score"]
+    axes.plot(*dots, ".", color=color, ms=6, alpha=alpha, mew=0, rasterized=True)
+    axes.plot(along[games.points], games.at_points("score", 30), color=color, lw=1.8)
+    axes.plot(along[games.points], games.at_points("score", 100), color=color, lw=1.2, ls="--")
+    means = run.evaluations.columns["mean"]
     axes.plot(_along(run.evaluations, x), means, "D", color=color, mec="black", ms=5)
 
 
 def _draw_dopamine(axes: Axes, runs: Sequence[Curves], x: str, rom: str) -> list[tuple[str, Any]]:
-    steps = dopamine.steps_until(
-        max((row["step"] for run in runs for row in run.metrics), default=0)
-    )
+    steps = dopamine.steps_until(max(run.metrics.columns["step"].max(initial=0) for run in runs))
     if not len(steps):
         return []
     axes.set_title(f"Score, beside {dopamine.CREDIT}", fontsize="medium")
@@ -101,7 +107,7 @@ def _add_legend(figure: Figure, runs: Sequence[Curves], more: list[tuple[str, An
     entries = [(run.name, Line2D([], [], color=f"C{i}", lw=4)) for i, run in enumerate(runs)]
     entries.append(("30-game average", Line2D([], [], color="grey", lw=1.8)))
     entries.append(("100-game average", Line2D([], [], color="grey", lw=1.2, ls="--")))
-    if any(run.evaluations for run in runs):
+    if any(run.evaluations.total for run in runs):
         entries.append(("evaluation", Line2D([], [], color="grey", marker="D", ls="")))
     entries += more
     legend = figure.legend(

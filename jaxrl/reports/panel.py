@@ -16,7 +16,8 @@ class Panel:
     def __init__(self, names: Sequence[str], preferences: np.ndarray, actions: np.ndarray) -> None:
         self._names, self._preferences, self._actions = names, preferences, actions
         # One scale for the whole game, so that bars can be compared across time.
-        self._low, self._span = preferences.min(), np.ptp(preferences) or 1.0
+        legal = preferences[np.isfinite(preferences)]
+        self._low, self._span = legal.min(), np.ptp(legal) or 1.0
         self._font = ImageFont.load_default(size=11)
 
     def draw(self, t: int, screen: np.ndarray, view: np.ndarray) -> np.ndarray:
@@ -35,7 +36,7 @@ class Panel:
         pitch = min((height - top - _MARGIN) / len(self._names), 22)
         for action, value in enumerate(self._preferences[t]):
             y, x = top + action * pitch, left + _BAR_LEFT
-            length = _BAR_WIDTH * (value - self._low) / self._span
+            length = _BAR_WIDTH * max(value - self._low, 0) / self._span
             color = _CHOSEN if action == self._actions[t] else _BAR
             pen.text((left, y), self._names[action], _TEXT, self._font)
             pen.rectangle((x, y + 2, x + length, y + 11), color)
@@ -44,10 +45,14 @@ class Panel:
 
 
 def _as_picture(view: np.ndarray) -> np.ndarray:
-    """A frame as it is, or any other observation as a square of shades."""
-    if view.dtype == np.uint8 and (view.ndim == 2 or view.shape[2:] == (3,)):
+    """A frame as it is, any other picture in shades, or numbers as a square of shades."""
+    if view.dtype == np.uint8 and view.max() > 15 and (view.ndim == 2 or view.shape[2:] == (3,)):
         return view
-    values = view.astype(float).ravel()
-    side = int(np.ceil(np.sqrt(values.size)))
-    shades = 255 * (values - values.min()) / (np.ptp(values) or 1.0)
-    return np.pad(shades, (0, side**2 - values.size)).reshape(side, side).astype(np.uint8)
+    values = view.astype(float)
+    if view.ndim == 3:  # each channel has a shade of its own
+        values = values @ np.arange(1, view.shape[2] + 1)
+    shades = (255 * (values - values.min()) / (np.ptp(values) or 1.0)).astype(np.uint8)
+    if shades.ndim == 2:
+        return shades
+    side = int(np.ceil(np.sqrt(shades.size)))
+    return np.pad(shades.ravel(), (0, side**2 - shades.size)).reshape(side, side)

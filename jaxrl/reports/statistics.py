@@ -84,7 +84,7 @@ def stratified_bootstrap(statistic: Statistic, games: Sequence[np.ndarray]) -> E
     return Estimate(value, float(low), float(high))
 
 
-def trailing_mean(values: Sequence[float], window: int) -> np.ndarray:
+def trailing_mean(values: Sequence[float] | np.ndarray, window: int) -> np.ndarray:
     """[N] to [N]: the mean of each value and those before it, up to `window` in all."""
     sums = np.concatenate([[0.0], np.cumsum(values)])
     ends = np.arange(1, len(sums))

@@ -1,11 +1,10 @@
 """The run folder: its layout, its format version and its lock."""
 
 import contextlib
-import importlib.metadata
 import json
-import platform
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -13,11 +12,9 @@ from jaxrl.config.experiment import Config
 from jaxrl.config.files import format_settings, read_settings
 from jaxrl.errors import JaxrlError
 from jaxrl.storage.files import write_text
+from jaxrl.storage.provenance import Provenance
 
-FORMAT = 1
-
-_LIBRARIES = ("jaxrl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-_EMULATORS = ("envpool", "ale-py", "gymnasium")
+FORMAT = 2
 
 
 class RunFolder:
@@ -62,14 +59,13 @@ class RunFolder:
                 raise JaxrlError(f"a new run would overwrite {path}: choose another --out")
 
     @contextlib.contextmanager
-    def create(self, config: Config) -> Iterator[None]:
+    def create(self, config: Config, provenance: Provenance) -> Iterator[None]:
         """Start a run here, and hold its lock."""
         self.path.mkdir(parents=True, exist_ok=True)
         with self.lock():
             self.check_unused(config)
             self.write_config(config)
-            manifest = {"format": FORMAT, "versions": _versions()}
-            write_text(self.manifest, json.dumps(manifest, indent=2) + "\n")
+            self._write_manifest(config, provenance)
             yield
 
     @contextlib.contextmanager
@@ -82,14 +78,31 @@ class RunFolder:
         with held:
             yield
 
-    def changed_libraries(self) -> list[str]:
-        """The libraries whose versions differ from those that the run began with."""
-        before = self._read_manifest().get("versions", {})
-        return [
-            f"{name} {before[name]} -> {version}"
-            for name, version in _versions().items()
-            if name != "python" and before.get(name, version) != version
-        ]
+    def first_config(self) -> Config | None:
+        """The settings that the run began with. Format 1 has only config.toml."""
+        settings = self._recorded("settings")
+        try:
+            return Config.of(settings) if settings else None
+        except JaxrlError as error:
+            raise JaxrlError(f"{self.manifest} is damaged: {error}") from error
+
+    def provenance(self) -> Provenance:
+        """What the run began on, as far as that was recorded."""
+        recorded = self._recorded
+        return Provenance(recorded("versions"), recorded("machine"), recorded("plugins", list))
+
+    def upgrade(self, config: Config, provenance: Provenance) -> None:
+        """Before a resume writes checkpoints of today's format, record what an older one lacks."""
+        if self._read_manifest()["format"] < FORMAT:
+            self._write_manifest(config, provenance._replace(versions=self._recorded("versions")))
+
+    def _recorded(self, key: str, kind: type = dict) -> Any:
+        found = self._read_manifest().get(key)
+        return found if isinstance(found, kind) else kind()
+
+    def _write_manifest(self, config: Config, provenance: Provenance) -> None:
+        manifest = {"format": FORMAT, **provenance._asdict(), "settings": config.settings()}
+        write_text(self.manifest, json.dumps(manifest, indent=2) + "\n")
 
     def _read_manifest(self) -> dict:
         if not self.manifest.is_file():
@@ -100,7 +113,7 @@ class RunFolder:
         try:
             manifest = json.loads(self.manifest.read_bytes())
             newer = manifest["format"] > FORMAT
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise JaxrlError(f"{self.manifest} is damaged: it gives no format") from error
         if newer:
             raise JaxrlError(
@@ -108,11 +121,3 @@ class RunFolder:
                 f"{FORMAT} that this jaxrl reads: upgrade jaxrl"
             )
         return manifest
-
-
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in _LIBRARIES + _EMULATORS:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return versions

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jaxrl.storage.files import replacing
 from jaxrl.storage.folder import RunFolder
-from jaxrl.storage.logs import read_log
+from jaxrl.storage.rows import read_rows
 
 
 def plot_runs(folders: Sequence[RunFolder], out: Path, x: str = "steps") -> None:
@@ -17,7 +17,7 @@ def plot_runs(folders: Sequence[RunFolder], out: Path, x: str = "steps") -> None
     if len(set(names)) < len(names):
         names = [str(folder.path) for folder in folders]
     runs = [
-        Curves(name, read_log(folder.games), read_log(folder.metrics), read_log(folder.evaluations))
+        Curves(name, *map(read_rows, (folder.games, folder.metrics, folder.evaluations)))
         for name, folder in zip(names, folders, strict=True)
     ]
     configs = [folder.read_config() for folder in folders]

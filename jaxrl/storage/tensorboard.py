@@ -6,7 +6,7 @@ import time
 
 from jaxrl.storage.files import AppendOnly
 from jaxrl.storage.folder import RunFolder
-from jaxrl.storage.logs import Row, read_log
+from jaxrl.storage.rows import Row, read_rows
 
 # Where PyTorch is installed, tensorboardX would spend seconds importing it just to name a type.
 if _hidden := "torch" not in sys.modules:
@@ -38,7 +38,7 @@ class Board:
         # Tells a TensorBoard that is already running to forget the earlier file.
         self._append(Event(wall_time=self._began, session_log=SessionLog(status=SessionLog.START)))
         for log, path in (("metrics", folder.metrics), ("evaluations", folder.evaluations)):
-            for row in read_log(path):
+            for row in read_rows(path, lambda _: None):
                 self.write(log, row)
 
     def write(self, log: str, row: Row) -> None:
@@ -52,9 +52,10 @@ class Board:
                     scalars |= {f"{name}/{i:02}": item for i, item in enumerate(value)}
                 elif name not in _AXES:
                     scalars[f"train/{name}"] = value
-        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        numbers = {tag: value for tag, value in scalars.items() if isinstance(value, int | float)}
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in numbers.items()]
         when = self._began + row["seconds"]
-        self._append(Event(wall_time=when, step=row["step"], summary=Summary(value=values)))
+        self._append(Event(wall_time=when, step=int(row["step"]), summary=Summary(value=values)))
 
     def close(self) -> None:
         """Release the file."""

@@ -4,7 +4,7 @@ import datetime
 import sys
 import time
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console
 from rich.live import Live
@@ -12,6 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
+from jaxrl.errors import Outlet
 from jaxrl.sweeps.cell import Cell
 from jaxrl.sweeps.folder import SweepFolder
 from jaxrl.sweeps.status import latest_metrics
@@ -29,8 +30,9 @@ class Dashboard(Display):
         self._steps = sum(cell.config.run.steps for cell in cells)
         self._started = self._shown = time.monotonic()
         self._live = None
-        if not quiet and sys.stdout.isatty():
-            self._live = Live(console=Console(), auto_refresh=False, transient=True)
+        outlet: Any = Outlet(sys.stdout)
+        if not quiet and outlet.isatty():
+            self._live = Live(console=Console(file=outlet), auto_refresh=False, transient=True)
 
     def __enter__(self) -> Self:
         if self._live:
@@ -51,7 +53,7 @@ class Dashboard(Display):
         for cell in running:
             metrics, total = latest_metrics(self._folder.run(cell)), cell.config.run.steps
             steps = min(metrics.get("step", 0), total)
-            score = f"{metrics['score']:,.1f}" if "score" in metrics else "-"
+            score = "-" if metrics.get("score") is None else f"{metrics['score']:,.1f}"
             rows.append((cell.name, steps / total, f"{steps:,}/{total:,}  score {score}"))
             left += total - steps
         finished = self._runs - len(running) - len(waiting) - failed

@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxrl.config.experiment import Config, fields, section_of
 from jaxrl.config.files import read_settings
+from jaxrl.config.presets import NEW_RUNS
 from jaxrl.envs.names import rom_title
 from jaxrl.envs.protocols import SUITES, with_protocol
 from jaxrl.errors import JaxrlError
@@ -42,6 +43,8 @@ class Grid:
     def cells(self, recorded: Sequence[Cell]) -> list[Cell]:
         """Variants, then games, then seeds. They must agree with the sweep's `recorded` cells."""
         varied = self._varied(recorded)
+        began = recorded[0].config.settings() if recorded else NEW_RUNS
+        self._first_release = not any(began[name] for name in NEW_RUNS)
         for cell in recorded:
             _check_same(cell, self._configure(cell.choices, varied))
         known, cells = {cell.name: cell for cell in recorded}, {}
@@ -75,7 +78,9 @@ class Grid:
     def _configure(self, choices: dict[str, Any], varied: tuple[str, ...]) -> Config:
         fixed = {name: values[0] for name, values in self._lists.items() if name not in varied}
         flags = with_protocol(fixed | {name: choices[name] for name in varied})
-        return configure(None, None, self._file | choices | flags)
+        return configure(
+            None, None, self._file | choices | flags, first_release=self._first_release
+        )
 
 
 def _check_same(cell: Cell, config: Config) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from jaxrl.cores import usable_cores
+from jaxrl.cores import core_count, usable_cores
 from jaxrl.devices.memory_limit import memory_limit
 from jaxrl.errors import JaxrlError
 from jaxrl.sweeps.cell import Cell
@@ -45,12 +45,16 @@ class Machine:
 
     @staticmethod
     def here(findings: Findings) -> "Machine":
-        """Within any affinity mask, container limit and CUDA_VISIBLE_DEVICES."""
+        """Within any affinity mask, quota, container limit and CUDA_VISIBLE_DEVICES."""
         memory = memory_limit()
         count = 0 if findings.platform == "cpu" else findings.devices
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") if findings.platform == "gpu" else None
         names = visible.split(",") if visible else [str(index) for index in range(count)]
-        return Machine(usable_cores(), memory, findings.platform, names[:count])
+        cores = usable_cores()
+        if core_count() < len(cores):  # a quota leaves the choice open, and others share the host
+            load = dict(enumerate(psutil.cpu_percent(0.2, percpu=True)))
+            cores = sorted(sorted(cores, key=lambda core: load.get(core, 0))[: core_count()])
+        return Machine(cores, memory, findings.platform, names[:count])
 
     def free_memory(self) -> int:
         """Bytes that other programs leave."""

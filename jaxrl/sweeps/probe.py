@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.config.experiment import Config
-from jaxrl.errors import JaxrlError
+from jaxrl.errors import JaxrlError, warn
 from jaxrl.sweeps.cell import Cell
 from jaxrl.sweeps.child import environment
 
@@ -26,7 +26,7 @@ class Findings(NamedTuple):
 
 
 def probe(cells: Sequence[Cell]) -> Findings:
-    """Refuse any cell whose settings do not fit its game, and measure the rest."""
+    """Refuse any cell whose settings do not fit its game, warn of doubts, and measure all."""
     questions: dict[str, str] = {}
     keys = {}
     for cell in cells:
@@ -52,6 +52,8 @@ def probe(cells: Sequence[Cell]) -> Findings:
         answer = json.loads(path.read_bytes())
     if "error" in answer:
         raise JaxrlError(answer["error"])
+    for line in answer["warnings"]:
+        warn(line)
     replay = {name: answer["replay"][key] for name, key in keys.items()}
     return Findings(answer["platform"], answer["devices"], replay)
 
@@ -61,14 +63,27 @@ def _answer(questions: dict[str, str]) -> dict[str, Any]:
 
     from jaxrl.devices.capacity import tree_bytes
     from jaxrl.devices.programs import Programs
+    from jaxrl.registry import import_plugins
+    from jaxrl.training.doubts import doubts
+    from jaxrl.training.unused import unused_warning
 
+    import_plugins()
     platform, devices, replay = jax.default_backend(), jax.local_device_count(), {}
+    warnings: list[str] = []
+    searched = set()
     for key, name in questions.items():
         try:
-            replay[key] = tree_bytes(Programs(Config.of(json.loads(key))).memory_shape)
+            programs = Programs(config := Config.of(json.loads(key)))
         except JaxrlError as error:
             return {"error": f"{name}: {error}"}
-    return {"platform": platform, "devices": devices, "replay": replay}
+        replay[key] = tree_bytes(programs.memory_shape)
+        warnings += doubts(programs)
+        # The search takes seconds, and one Atari game stands for them all.
+        like = config if programs.spec.fields else config.replace(game="Pong", emulator="auto")
+        if like not in searched:
+            searched.add(like)
+            warnings += unused_warning(config, programs.spec)
+    return {"platform": platform, "devices": devices, "replay": replay, "warnings": warnings}
 
 
 if __name__ == "__main__":

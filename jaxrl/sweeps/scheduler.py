@@ -1,6 +1,7 @@
 """Trains cells, a process each, and as many at once as the machine allows."""
 
 import contextlib
+import signal
 import subprocess
 import time
 from collections.abc import Sequence
@@ -60,7 +61,12 @@ class Scheduler:
             finally:
                 self._stop()
         if signals.received:
-            self._dashboard.say("Interrupted and saved: the same command finishes the sweep.")
+            # Windows ends a process without telling it.
+            saved = all(
+                job.process.returncode in (0, 128 + signal.SIGTERM) for job in self._running
+            )
+            how = " and saved" if saved else ", so runs go on from their last checkpoints"
+            self._dashboard.say(f"Interrupted{how}: the same command finishes the sweep.")
         signals.pass_on()
         return self._failed
 
@@ -118,7 +124,7 @@ class Scheduler:
         for job in self._running:
             job.process.terminate()
         if self._running:
-            self._dashboard.say(f"Saving {len(self._running)} run(s).")
+            self._dashboard.say(f"Stopping {len(self._running)} run(s).")
         for job in self._running:
             job.process.wait()
             job.claim.close()

@@ -1,12 +1,14 @@
 """How far a run has got, read from its folder."""
 
+import contextlib
 import json
 import os
 
 from jaxrl.config.experiment import RECENT_GAMES, Config
 from jaxrl.errors import JaxrlError
+from jaxrl.reports.series import read_series
 from jaxrl.storage.folder import RunFolder
-from jaxrl.storage.logs import Row, read_log
+from jaxrl.storage.rows import Row, read_rows
 from jaxrl.storage.snapshots import Snapshots
 
 _TAIL_BYTES = 2**14
@@ -23,11 +25,20 @@ def is_finished(folder: RunFolder, config: Config) -> bool:
     saved, target = int(snapshots[0].name.split("-")[-1]), config.run.stop_at_score
     if saved >= config.run.steps or target is None:
         return saved >= config.run.steps
-    try:
-        scores = [row["score"] for row in read_log(folder.games) if row["step"] <= saved]
-    except JaxrlError:
-        return False  # the trainer mends the log, or says what is wrong
-    return len(scores) >= RECENT_GAMES and sum(scores[-RECENT_GAMES:]) / RECENT_GAMES >= target
+    # Whichever log has more of the games, since people edit them.
+    last = metrics_at(folder, saved)
+    games, score = last.get("games", 0), last.get("score")
+    with contextlib.suppress(JaxrlError):
+        rows = (row for row in read_rows(folder.games, lambda _: None) if row["step"] <= saved)
+        if (series := read_series(rows, ["score"], RECENT_GAMES)).total > games:
+            games, score = series.total, series.columns["score"][-RECENT_GAMES:].mean()
+    return games >= RECENT_GAMES and score is not None and score >= target
+
+
+def metrics_at(folder: RunFolder, step: float) -> Row:
+    """The last line of the metrics up to a step, or nothing. A run that ends writes one."""
+    rows = (row for row in read_rows(folder.metrics, lambda _: None) if row["step"] <= step)
+    return max(rows, key=lambda row: row["step"], default={})
 
 
 def latest_metrics(folder: RunFolder) -> Row:

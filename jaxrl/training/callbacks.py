@@ -39,7 +39,7 @@ class Run:
 
     def play(self, games: int, keep_moves: bool = False) -> list[Played]:
         """Whole games with those weights, on seeds that follow from the step."""
-        player = Player(self.programs, self.copy_weights())
+        player = Player(self.programs, self.copy_weights(), self.display.say)
         return player.play(games, self.state.counters.steps, keep_moves)
 
 
@@ -48,6 +48,10 @@ class Callback(abc.ABC):
 
     name: str
     """Under which a checkpoint records when it last ran."""
+    phase = "other"
+    """Under which its time is reported."""
+    essential = False
+    """Its failure ends the run at once. After any other's, the run is saved first."""
 
     def __init__(self, period: int) -> None:
         """`period` is in steps, and 0 is never."""
@@ -58,7 +62,7 @@ class Callback(abc.ABC):
         """Do the job."""
 
     def on_end(self, run: Run, interrupted: bool) -> None:  # noqa: B027 (most do nothing)
-        """After the last step, unless an error ended the run."""
+        """After the last step, a signal, or a failure that leaves the run worth saving."""
 
 
 class LogMetrics(Callback):
@@ -94,7 +98,7 @@ class LogMetrics(Callback):
 class Evaluate(Callback):
     """A line of evaluations.jsonl, whose score picks the best weights."""
 
-    name = "evaluate"
+    name, phase = "evaluate", "evaluation"
 
     def __call__(self, run: Run) -> None:
         config = run.programs.config
@@ -109,7 +113,7 @@ class Evaluate(Callback):
 class RecordVideo(Callback):
     """One game, in videos/."""
 
-    name = "video"
+    name, phase = "video", "videos"
 
     def __call__(self, run: Run) -> None:
         path = run.folder.videos / f"step-{run.state.counters.steps}.mp4"
@@ -122,7 +126,7 @@ class RecordVideo(Callback):
 class Save(Callback):
     """A checkpoint and the weights, unless nothing has happened since the last."""
 
-    name = "save"
+    name, essential = "save", True
 
     def __init__(self, period: int, checkpoints: Snapshots) -> None:
         super().__init__(period)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +10,11 @@ from jaxrl.devices import hosts
 from jaxrl.devices.programs import Programs
 from jaxrl.envs.games import Games
 from jaxrl.envs.make import make_games
+from jaxrl.errors import now_and_then
 from jaxrl.storage.arrays import read_arrays, read_tree, write_tree
 from jaxrl.training.counters import Counters
+from jaxrl.training.display import Display
 from jaxrl.training.state import State, lags_inline, new_games, new_memory
-
-Warn = Callable[[str], None]
 
 
 def write_checkpoint(path: Path, state: State, with_replay: bool) -> None:
@@ -29,19 +28,25 @@ def write_checkpoint(path: Path, state: State, with_replay: bool) -> None:
     (path / "tally.json").write_text(json.dumps(dataclasses.asdict(state.counters), indent=1))
 
 
-def read_checkpoint(path: Path, programs: Programs, warn: Warn) -> State:
+def read_checkpoint(path: Path, programs: Programs, display: Display) -> State:
     """The state stored in `path`. Whatever cannot be brought back exactly is warned of."""
     counters = Counters(**json.loads((path / "tally.json").read_text()))
     learner = programs.learner_shape
     like = {"learner": learner, "actor": programs.actor_shape, "best": learner.weights}
     like["acting"] = learner.weights if lags_inline(programs) else ()
     agent = read_tree(path / "agent", like)
+    games = None
     if (path / "replay").is_dir():
         memory = read_tree(path / "replay", programs.memory_shape)
+        games = _read_games(path / "games", programs, display)
     else:
-        warn("The checkpoint has no replay, so it fills again first: this resume is not exact.")
+        display.warn(
+            "The checkpoint has no replay, so the games restart and it fills again: this resume "
+            "is not exact."
+        )
         memory = new_memory(programs)
-    games = _read_games(path / "games", programs, counters.steps, warn)
+    # New games' first steps are a seam: no stack or return in replay crosses one.
+    games = games or new_games(programs, counters.steps)
     return State(**agent, memory=memory, games=games, counters=counters)
 
 
@@ -63,27 +68,45 @@ def write_weights(path: Path, state: State) -> None:
 def _gather_games(games: Games) -> dict[str, np.ndarray]:
     """One snapshot of all hosts' games, the same however many hosts there are."""
     saved = games.snapshot()
-    width = saved["actions"].shape[1]
-    saved["actions"] = np.pad(saved["actions"], ((0, 0), (0, max(hosts.tell(width)) - width)))
+    width = saved["moves"].shape[1]
+    saved["moves"] = np.pad(saved["moves"], ((0, 0), (0, max(hosts.tell(width)) - width)))
     saved["totals"] = saved["totals"].T
     saved = {name: hosts.gather(array) for name, array in saved.items()}
     return saved | {"totals": np.ascontiguousarray(saved["totals"].T)}
 
 
-def _read_games(path: Path, programs: Programs, steps: int, warn: Warn) -> Games | None:
+def _read_games(path: Path, programs: Programs, display: Display) -> Games | None:
+    """This host's games, or None with a warning if any host's cannot be brought back."""
     reason = "were played by asynchronous workers"
     if not programs.config.driver.workers:
         saved = read_arrays(path)
+        saved = saved if "moves" in saved else _from_format_1(saved)
+        in_step = len(set(saved["pending"] < 0)) == 1
         totals = hosts.own(saved.pop("totals").T).T
         saved = {name: hosts.own(array) for name, array in saved.items()} | {"totals": totals}
         games = make_games(programs.config.env, saved["seeds"].tolist())
-        if all(hosts.tell(games.restore(saved))):
+        show = now_and_then(display.say)
+        try:
+            restored = in_step and games.restore(
+                saved, lambda done, total: show(f"Replaying: {done:,}/{total:,} steps")
+            )
+        except Exception:  # an environment that has gone another way may refuse the same moves
+            restored = False
+        if all(hosts.tell(restored)):
             return games
-        reason = "came out differently" if games.replayable else "use sticky actions"
+        reason = "came out differently" if in_step else "failed on one of the hosts"
+        reason = reason if games.replayable else "use sticky actions without --reseed-steps"
         games.close()
-    warn(
+    display.warn(
         f"The games in progress cannot be replayed, as they {reason}. They restart, with a "
         "seam marked in replay: this resume is not exact."
     )
-    # Their first steps are the seam: no stack or return in replay crosses one.
-    return new_games(programs, steps)
+    return None
+
+
+def _from_format_1(saved: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """That has one epoch, and the actions of the current game without its start."""
+    zeros = np.zeros_like(saved["games"])
+    moves = np.pad(saved["actions"], ((0, 0), (1, 0)), constant_values=~0)
+    history = {"moves": moves, "move_counts": saved["lengths"] + 1}
+    return saved | history | {"epochs": zeros, "played": zeros, "pending": zeros - 1}

@@ -11,36 +11,58 @@ from jaxrl.envs import atari
 from jaxrl.envs.names import find_game
 from jaxrl.envs.protocols import with_protocol
 from jaxrl.errors import JaxrlError, unknown, warn
-from jaxrl.settings import flag, parse
+from jaxrl.registry import import_plugins
+from jaxrl.settings import Name, flag, parse
 from jaxrl.storage.folder import RunFolder
 
 # What a run does not inherit from the one that gives its first weights.
 _MACHINE = {"emulator": "auto", "device": "auto", "devices": 1, "keep_awake": False}
+# What it inherits under any preset, since weights fit observations as their own run read them.
+_READING = ("find_pictures", "action_masks", "fit_convs")
 
 
 def configure(
-    preset: str | None, file: Path | None, flags: dict[str, Any], hosts: int = 1
+    preset: str | None,
+    file: Path | None,
+    flags: dict[str, Any],
+    hosts: int = 1,
+    first_release: bool = False,
 ) -> Config:
-    """A new run's config. With no preset, the base is the `init_from` run's or suits the game."""
+    """A new run's config. With no preset, the base is the `init_from` run's or suits the game.
+
+    A sweep that the `first_release` began gets the settings that it would have chosen.
+    """
     chosen = overrides(file, flags if preset is None else flags | {"preset": preset})
     source = parse("init_from", chosen.get("init_from"), str | None)
-    if source is not None and "preset" not in chosen:
-        base = RunFolder(Path(source)).read_config().settings() | _MACHINE
+    inherited = {} if source is None else RunFolder(Path(source)).read_config().settings()
+    if inherited and "preset" not in chosen:
+        base = inherited | _MACHINE | {"reseed_steps": NEW_RUNS["reseed_steps"]}
     else:
         default = "pong" if chosen.get("game", "Pong") == "Pong" else "dqn-fast"
         chosen["preset"] = name = chosen.get("preset", default)
         base = NEW_RUNS | PRESETS[name].settings
+        base |= {name: inherited[name] for name in _READING} if inherited else _reading(chosen)
+    if first_release:
+        base = {name: value for name, value in base.items() if name not in NEW_RUNS}
     config = Config.of(base | {"devices": hosts} | chosen)
-    usual = Config.of(base).settings()
-    changed = [name for name, value in config.settings().items() if value != usual[name]]
-    if idle := [name for name in changed if not config.uses(name)]:
+    short = config.optimization.runs_out(config.run.steps) and not first_release
+    if short and "learning_rate_steps" not in chosen:
+        config = config.replace(learning_rate_steps=config.run.steps)
+    # A file may be a run's own, which lists every setting. So only its changes count as given.
+    usual, settings = Config.of(base).settings(), config.settings()
+    given = [name for name in settings if name in flags or settings[name] != usual[name]]
+    if idle := [name for name in given if not config.uses(name)]:
         listed = (f"{flag(name)} (for {sections()[section_of(name)]})" for name in idle)
         warn(f"This run makes no use of {', '.join(listed)}.")
-    return _pin_emulator(config)
+    if find_game(config.env.game).kind != "atari":
+        return config
+    # "auto" becomes the emulator that it means here, so that a resume uses the same one.
+    return config.replace(emulator=atari.choose_emulator(config.env, not first_release))
 
 
 def overrides(file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
     """The file's settings under the flags'. A protocol or a Gymnasium id acts at its own level."""
+    import_plugins()  # which may register games
     layers = [with_protocol(read_settings(file) if file else {}), with_protocol(flags)]
     if named := [layer for layer in layers if "game" in layer]:
         layer = named[-1]  # a game that is overridden brings nothing
@@ -56,11 +78,12 @@ def overrides(file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _pin_emulator(config: Config) -> Config:
-    """Replace "auto" by the emulator that it means here, so that a resume uses the same one."""
-    if find_game(config.env.game).kind != "atari":
-        return config
-    return config.replace(emulator=atari.choose_emulator(config.env))
+def _reading(chosen: dict[str, Any]) -> dict[str, bool]:
+    """Layers that the user has chosen for a Gymnasium game are used as they are."""
+    if find_game(chosen.get("game", "Pong")).kind != "gymnasium":
+        return {}
+    own_torso = parse("torso", chosen.get("torso", "standard"), Name) != "standard"
+    return {"fit_convs": "convs" not in chosen, "find_pictures": not own_torso}
 
 
 def _preset_name(typed: str) -> str:

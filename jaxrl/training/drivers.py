@@ -4,6 +4,7 @@ Both hand the loop one step of every environment at a time, so an agent's replay
 schedules are the same under either.
 """
 
+import dataclasses
 import queue
 import threading
 from typing import Any, NamedTuple, Protocol
@@ -58,6 +59,7 @@ class Inline:
 
     def __init__(self, programs: Programs, state: State, games: Games) -> None:
         self._programs, self._state, self._games = programs, state, games
+        self._actions: Any = None
 
     def act(self) -> jax.Array:
         programs, state = self._programs, self._state
@@ -68,7 +70,10 @@ class Inline:
         return self._actions
 
     def step(self) -> list[Outcome]:
-        self._games.step(self._programs.placement.fetch(self._actions))
+        pending = self._games.pending
+        self._games.step(
+            self._programs.placement.fetch(self._actions) if pending is None else pending
+        )
         return self._games.finished
 
     def latest(self) -> Step:
@@ -158,7 +163,9 @@ class Workers:
 
     def _work(self, index: int, seeds: list[int]) -> None:
         try:
-            with make_games(self._programs.config.env, seeds) as games:
+            # No checkpoint holds these games, so fresh seeds would gain nothing.
+            config = dataclasses.replace(self._programs.config.env, reseed_steps=0)
+            with make_games(config, seeds) as games:
                 self._play(index, games)
         except BaseException as fault:  # even an environment's sys.exit must end the run
             self._faults.append((index, fault))

@@ -12,7 +12,8 @@ from jaxrl.envs.make import frames_per_step
 from jaxrl.envs.step import Outcome
 from jaxrl.errors import DivergedError
 from jaxrl.storage.folder import RunFolder
-from jaxrl.storage.logs import Logs, Row
+from jaxrl.storage.logs import Logs
+from jaxrl.storage.rows import Row
 from jaxrl.storage.tensorboard import Board
 from jaxrl.training.counters import Counters
 
@@ -34,7 +35,7 @@ class Journal:
         self._counters, self._origin = counters, started - counters.seconds
         self._frames_per_step = frames_per_step(config.env)
         self._pending: list[Metrics] = []
-        self._logs = Logs(folder, counters.lines, warn)
+        self._logs = Logs(folder, counters.steps, counters.lines, warn)
         self._board = Board(folder, self.seconds) if config.run.tensorboard else None
 
     @property

@@ -11,39 +11,33 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxrl.config.experiment import Config, RunConfig
+from jaxrl.config.experiment import Config
 from jaxrl.devices import hosts
 from jaxrl.devices.affinity import pin_xla_threads
 from jaxrl.devices.awake import keeping_awake
 from jaxrl.devices.capacity import check_fits
 from jaxrl.devices.cluster import Cluster
 from jaxrl.devices.programs import Programs
-from jaxrl.envs.atari import envpool_installed
-from jaxrl.errors import JaxrlError, warn
+from jaxrl.errors import JaxrlError, warn, warning_once
 from jaxrl.playing.recording import check_recordable
-from jaxrl.settings import flag
 from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.logs import check_logs
 from jaxrl.storage.plots import plot_runs
+from jaxrl.storage.provenance import Provenance
 from jaxrl.storage.snapshots import Snapshots
 from jaxrl.storage.weights import read_weights
+from jaxrl.training import resuming
 from jaxrl.training.callbacks import Evaluate, LogMetrics, RecordVideo, Run, Save
 from jaxrl.training.checkpoints import read_checkpoint
 from jaxrl.training.display import Display
 from jaxrl.training.journal import Journal
 from jaxrl.training.loop import Loop
-from jaxrl.training.messages import farewell, introduce
+from jaxrl.training.messages import farewell, introduce, saved_despite_error
 from jaxrl.training.result import Result
 from jaxrl.training.signals import Signals
 from jaxrl.training.state import State, fresh_state
 from jaxrl.training.timing import Stopwatch
-
-# What a resume may change: but for rounding, nothing here alters what the agent sees or learns.
-_CHANGEABLE = {field.name for field in dataclasses.fields(RunConfig)} - {
-    "preset",
-    "seed",
-    "init_from",
-}
-_CHANGEABLE |= {"threads", "device", "cpu_tuning"}
+from jaxrl.training.unused import unused_warning
 
 
 class Caller(NamedTuple):
@@ -67,8 +61,10 @@ def start_run(config: Config, out: Path | None, cluster: Cluster, caller: Caller
             programs = _prepare(config)
             stack.enter_context(programs.placement.as_default())
             weights = _initial_weights(programs)
+            for line in unused_warning(config, programs.spec):
+                display.warn(line)
         with hosts.together():
-            stack.enter_context(own.create(config))
+            stack.enter_context(own.create(config, _provenance(programs)))
         introduce(programs, display)
         state = fresh_state(programs, weights)
         result = _train(programs, state, own, Snapshots(own.checkpoints), display, caller)
@@ -82,30 +78,30 @@ def resume_run(folder: RunFolder, config: Config, cluster: Cluster, caller: Call
         with hosts.together():
             own = _own_folder(folder, stack)
             stack.enter_context(own.lock())
-            saved = folder.read_config()
-            _check_changes(saved, config)
-            _check_emulator(config)
+            resuming.check_settings(folder, config)
+            check_logs(folder)
             programs = _prepare(config)
             stack.enter_context(programs.placement.as_default())
             checkpoints = Snapshots(folder.checkpoints)
             path = checkpoints.newest(display.warn)
-            reached = _check_progress(folder, path, saved, config)
+            reached = resuming.step_reached(folder, path, config)
         hosts.check_same({"resume": f"a checkpoint of step {reached:,}"})
         introduce(programs, display)
-        if changed := folder.changed_libraries():
-            listed = ", ".join(changed)
-            display.warn(f"Libraries have changed ({listed}): this resume may not be exact.")
+        for line in resuming.differences(folder, _provenance(programs)):
+            display.warn(line)
         if path is None:
             display.say("The run has no checkpoint yet, so it starts again from step 0.")
             state = fresh_state(programs, _initial_weights(programs))
         else:
             display.say(f"Resuming from step {reached:,}; replaying the games in progress.")
-            state = read_checkpoint(path, programs, display.warn)
+            state = read_checkpoint(path, programs, display)
         if state.counters.reached(config.run.stop_at_score):
             display.warn(
                 "The run has already reached its score: add --stop-at-score none to go on."
             )
-        if config != saved or own is not folder:
+        if own is folder:
+            folder.upgrade(config, _provenance(programs))
+        if own is not folder or config != folder.read_config():
             own.write_config(config)
         checkpoints = checkpoints if own is folder else Snapshots(own.checkpoints)
         result = _train(programs, state, own, checkpoints, display, caller)
@@ -117,17 +113,6 @@ def _own_folder(folder: RunFolder, stack: contextlib.ExitStack) -> RunFolder:
     if jax.process_index() == 0:
         return folder
     return RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxrl-"))))
-
-
-def _check_progress(folder: RunFolder, path: Path | None, saved: Config, config: Config) -> int:
-    if path is None and Snapshots(folder.weights).all():
-        raise JaxrlError(
-            f"{folder.path} has weights but no checkpoint: start a new run with --init-from"
-        )
-    reached = int(path.name.split("-")[-1]) if path else 0
-    if config.run.steps < min(reached, saved.run.steps):
-        raise JaxrlError(f"--steps {config.run.steps:,} is less than the {reached:,} already taken")
-    return reached
 
 
 def _prepare(config: Config) -> Programs:
@@ -147,22 +132,9 @@ def _initial_weights(programs: Programs) -> Any:
     return read_weights(folder, "latest", programs, warn)[0]
 
 
-def _check_changes(saved: Config, config: Config) -> None:
-    before = saved.settings()
-    for name, value in config.settings().items():
-        if value != before[name] and name not in _CHANGEABLE:
-            raise JaxrlError(
-                f"a resume cannot change {flag(name)} from {before[name]} to {value}: "
-                "start a new run, with --init-from to keep the weights"
-            )
-
-
-def _check_emulator(config: Config) -> None:
-    if config.env.emulator == "envpool" and not envpool_installed():
-        raise JaxrlError(
-            'this run uses EnvPool: pip install ".[envpool]" in the jaxrl clone, or start a new '
-            "run with --init-from"
-        )
+def _provenance(programs: Programs) -> Provenance:
+    device = programs.placement.local[0].device_kind
+    return Provenance.here(device, programs.config.network.cpu_tuning)
 
 
 def _train(
@@ -186,7 +158,7 @@ def _train(
     on_cpu = programs.placement.platform == "cpu"
     if on_cpu and caller.own_process and programs.config.network.cpu_tuning:
         pin_xla_threads()
-    with Signals(alone=jax.process_count() == 1) as signals:
+    with Signals(alone=jax.process_count() == 1) as signals, warning_once():
         journal = Journal(programs.config, counters, folder, display.warn, caller.started)
         run = Run(programs, state, folder, journal, display, signals)
         loop = Loop(run, callbacks, stopwatch)
@@ -196,12 +168,12 @@ def _train(
                 if settings.init_from and not counters.steps:
                     save(run)  # from here on the run does not need its source
                 loop.run()
-        except JaxrlError:
-            with contextlib.suppress(OSError):  # the curves may show what went wrong
-                _plot(folder)
-            raise
-        _plot(folder)
+        finally:
+            _plot(folder, display)  # after an error, the curves may show what went wrong
         hosts.tell("saved")  # no host leaves while another still writes
+    if loop.fault is not None:
+        loop.fault.add_note(saved_despite_error(folder.path, counters.steps))
+        raise loop.fault
     counts = counters.score, counters.steps, counters.games
     result = Result(folder.path, *counts, journal.seconds, stopwatch.times())
     display.say(farewell(result, programs.config, interrupted=signals.received is not None))
@@ -209,9 +181,12 @@ def _train(
     return result
 
 
-def _plot(folder: RunFolder) -> None:
-    if jax.process_index() == 0:
-        plot_runs([folder], folder.plot)
+def _plot(folder: RunFolder, display: Display) -> None:
+    try:
+        if jax.process_index() == 0:
+            plot_runs([folder], folder.plot)
+    except (JaxrlError, OSError) as error:
+        display.warn(f"The closing plot could not be drawn: {error}")
 
 
 def _unused_folder(config: Config) -> Path:

@@ -1,21 +1,27 @@
 """A run's first lines and its last."""
 
+import math
 import shlex
+from collections.abc import Sequence
+from pathlib import Path
 
 import jax
 
+from jaxrl.agents.q.config import QConfig
 from jaxrl.config.experiment import RECENT_GAMES, Config
 from jaxrl.devices.capacity import format_bytes, tree_bytes
 from jaxrl.devices.programs import Programs
 from jaxrl.envs.make import describe_protocol
+from jaxrl.networks.fitting import convolutions
 from jaxrl.training.display import Display
+from jaxrl.training.doubts import doubts
 from jaxrl.training.result import Result
 
 
 def introduce(programs: Programs, display: Display) -> None:
     """Say what is about to run, and on what."""
     config, device = programs.config, programs.placement.local[0]
-    emulator, protocol = describe_protocol(config.env)
+    emulator, protocol = describe_protocol(config.env, programs.spec)
     kind = "" if device.device_kind == device.platform else f" ({device.device_kind})"
     if (count := config.driver.devices) > 1:
         kind += f" x {count}, on {jax.process_count()} host(s)"
@@ -27,23 +33,25 @@ def introduce(programs: Programs, display: Display) -> None:
         f"{config.run.steps:,} steps\n"
         f"Device    {device.platform}{kind}\n"
         f"Emulator  {emulator}\n"
-        f"Protocol  {protocol}\n"
+        f"Protocol  {', '.join(protocol)}\n"
+        f"          {', '.join(_rewards(config))}\n"
+        f"Input     {_input(programs)}\n"
+        f"Network   {_network(programs)}\n"
         f"{sizes.memory.capitalize():10}{sizes.contents}, {size}"
     )
-    if sizes.warmup >= config.run.steps:
-        display.warn(f"Learning starts at --warmup {sizes.warmup:,}, after this run's last step.")
+    for line in doubts(programs):
+        display.warn(line)
 
 
 def farewell(result: Result, config: Config, interrupted: bool) -> str:
     """How the run ended, and the commands to try next."""
-    name = str(result.folder)
-    where = shlex.quote(f"./{name}" if name.startswith("-") else name)
-    score = "no game has finished"
+    where, score = _quoted(result.folder), "no game has finished"
     if result.score is not None:
         score = f"{result.score:,.2f} over the last {min(result.games, RECENT_GAMES)} games"
-    resume = f"python -m jaxrl.train --resume {where}"
+    resume, longer = f"python -m jaxrl.train --resume {where}", 2 * config.run.steps
     if not interrupted:
-        resume += f" --steps {2 * config.run.steps}"
+        resume += f" --steps {longer}"
+        resume += f" --learning-rate-steps {longer}" * config.optimization.runs_out(longer)
         resume += "" if config.run.stop_at_score is None else " --stop-at-score none"
     total = sum(result.times.values())
     shares = ", ".join(f"{name} {time / (total or 1):.0%}" for name, time in result.times.items())
@@ -57,3 +65,63 @@ def farewell(result: Result, config: Config, interrupted: bool) -> str:
         f"          python -m jaxrl.watch {where}\n"
         f"          {resume}"
     )
+
+
+def saved_despite_error(folder: Path, steps: int) -> str:
+    """The note on an error that stopped the run."""
+    return (
+        f"The run was saved at step {steps:,}. Once this is mended, go on with: "
+        f"python -m jaxrl.train --resume {_quoted(folder)}"
+    )
+
+
+def _quoted(folder: Path) -> str:
+    name = str(folder)
+    return shlex.quote(f"./{name}" if name.startswith("-") else name)
+
+
+def _rewards(config: Config) -> list[str]:
+    env, values = config.env, config.values
+    parts = [f"a lost life {'ends' if env.life_ends_return else 'does not end'} the return"]
+    parts += [f"it costs {env.life_penalty:g}"] * bool(env.life_penalty)
+    parts += ["a point ends the return"] * env.point_ends_return
+    parts += [f"rewards times {env.reward_scale:g}"] * (env.reward_scale != 1)
+    limits = {"at least": values.reward_min, "at most": values.reward_max}
+    limited = [f"rewards {word} {limit:g}" for word, limit in limits.items() if limit is not None]
+    if values.scale == "clip":
+        return [*parts, *limited, "rewards clipped to [-1, 1]"]
+    scale = [f"scale {values.scale}"] * (values.scale != "none")
+    return [*parts, *(limited or ["rewards not clipped"]), *scale]
+
+
+def _input(programs: Programs) -> str:
+    env, spec = programs.config.env, programs.spec
+    words = {"picture": "a picture of {}", "numbers": "{} numbers"}
+    parts = [words[f.kind].format(_times(f.shape)) for f in spec.fields if f.kind in words]
+    if not spec.fields:
+        crop = f", cropped by {','.join(map(str, env.crop))}" * any(env.crop)
+        parts = [f"frames of {_times(spec.frame_shape)}{crop}"]
+    return f"{' and '.join(parts)}, stack {env.stack}"
+
+
+def _times(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape)) or "1"
+
+
+def _network(programs: Programs) -> str:
+    config, params = programs.config, programs.learner_shape.weights.params
+    network, built = config.network, str(jax.tree.structure(params))
+    pictures: list = [field for field in programs.spec.fields if field.kind == "picture"]
+    convs = [" ".join(map(str, convolutions(network, each))) for each in pictures or [None]]
+    layers: dict[str, Sequence] = {
+        "torso": [network.torso] * (network.torso != "standard"),
+        "convolutions": [" and ".join(convs)] * ("'conv0'" in built),
+        "dense": network.mlp * ("'mlp0'" in built) + network.dense,
+        "LSTM": [network.lstm] * bool(network.lstm),
+        "each stream": network.head_dense,
+    }
+    parts = [f"{name} {' '.join(map(str, sizes))}" for name, sizes in layers.items() if sizes]
+    if config.uses("head"):
+        parts.append(f"{'dueling ' * network.dueling}{config[QConfig].head} head")
+    count = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))
+    return f"{', '.join(parts) or 'linear'}: {count:,} parameters"

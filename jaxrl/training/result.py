@@ -15,4 +15,5 @@ class Result:
     games: int
     seconds: float
     times: dict[str, float]
-    """This command's seconds after its first update: emulator, acting, learning and other."""
+    """This command's seconds after its first update: emulator, acting, learning and other, and
+    any evaluation and videos."""

@@ -1,10 +1,13 @@
-"""Ctrl-C and SIGTERM, put off until the run can be saved."""
+"""Ctrl-C, SIGTERM and the like, put off until the run can be saved."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
 from typing import Any, Self
+
+# A dropped terminal sends the first, and job schedulers the others.
+_ALSO_FATAL = ("SIGHUP", "SIGXCPU", "SIGUSR1", "SIGUSR2")
 
 
 class Interrupted(BaseException):
@@ -22,7 +25,10 @@ class Signals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            others = [getattr(signal, name) for name in _ALSO_FATAL if hasattr(signal, name)]
+            # One that is ignored, as under nohup, or that the caller handles, stays so.
+            others = [number for number in others if signal.getsignal(number) == signal.SIG_DFL]
+            for number in (signal.SIGINT, signal.SIGTERM, *others):
                 self._handlers[number] = signal.signal(number, self._handle)
         return self
 

@@ -73,6 +73,8 @@ def new_games(programs: Programs, steps: int) -> Games | None:
     if config.driver.workers:
         return None
     seeds = game_seeds(config.env.num_envs, config.run.seed, steps)
-    games = make_games(config.env, hosts.own(seeds))
+    # Their epochs end in turn, so that a resume has about as much to replay at any step.
+    phases = np.arange(len(seeds)) / len(seeds)
+    games = make_games(config.env, hosts.own(seeds), phases=hosts.own(phases))
     games.reset()
     return games

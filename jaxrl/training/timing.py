@@ -31,7 +31,7 @@ class Stopwatch:
         """Give `phase` the time since the last lap."""
         if self._last is not None:
             now = time.perf_counter()
-            self._seconds[phase] += now - self._last
+            self._seconds[phase] = self._seconds.get(phase, 0.0) + now - self._last
             self._last = now
 
     def times(self) -> dict[str, float]:

@@ -65,7 +65,7 @@ def test_each_core_has_a_spinner_until_the_block_ends_even_by_a_fault(monkeypatc
         return lambda: 0.5
 
     monkeypatch.setattr(awake, "stolen_since", stolen_since)
-    monkeypatch.setattr(awake, "_rationed", lambda: False)
+    monkeypatch.setattr(awake, "cpu_quota", lambda: float("inf"))
     monkeypatch.setattr(awake, "_CORES", [len(cores)])
     with pytest.raises(KeyError), awake.keeping_awake():
         assert reached.wait(60)
@@ -73,24 +73,6 @@ def test_each_core_has_a_spinner_until_the_block_ends_even_by_a_fault(monkeypatc
     assert seen[: len(cores)] == [[core] for core in cores]
     assert not spinners()
     assert usable_cores() == cores
-
-
-@pytest.mark.parametrize(
-    ("groups", "file", "text", "rationed"),
-    [
-        ("0::/", "cpu.max", "max 100000", False),
-        ("0::/", "cpu.max", "200000 100000", True),
-        ("0::/jobs/ours", "jobs/cpu.max", "50000 100000", True),
-        ("0::/jobs/ours", "jobs/theirs/cpu.max", "50000 100000", False),
-        ("1:cpu:/box", "cpu/cpu.cfs_quota_us", "-1", False),
-        ("1:cpu:/box", "cpu/box/cpu.cfs_quota_us", "150000", True),
-    ],
-)
-def test_a_quota_is_found_in_our_group_or_above_it(groups, file, text, rationed, tmp_path):
-    for name, contents in ("proc/self/cgroup", groups), (f"sys/fs/cgroup/{file}", text):
-        (tmp_path / name).parent.mkdir(parents=True)
-        (tmp_path / name).write_text(contents + "\n")
-    assert awake._rationed(tmp_path) == rationed
 
 
 def test_a_run_keeps_awake_only_when_asked(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ from PIL import Image
 
 from jaxrl import JaxrlError
 from jaxrl.envs import atari
+from jaxrl.envs.ale_pool import AlePool
 from jaxrl.envs.config import EnvConfig
 from jaxrl.envs.make import action_names, game_spec, make_games
 
@@ -60,7 +61,7 @@ def test_no_op_starts_vary_with_the_seed_unless_they_are_off(emulator):
     assert len(starts(0)) == 1
 
 
-def test_sticky_actions_change_play_and_cannot_be_replayed(emulator):
+def test_sticky_actions_change_play_and_without_fresh_seeds_cannot_be_replayed(emulator):
     common = {"emulator": emulator, "noops": 0}
     assert not np.array_equal(frames(sticky=0.5, **common), frames(**common))
     with make_games(EnvConfig(sticky=0.25, **common), [0]) as games:
@@ -130,3 +131,28 @@ def test_actions_by_set_name_or_index(emulator):
     subset = frames(action=0, emulator=emulator, actions="LEFT,NOOP")
     np.testing.assert_array_equal(subset, frames(action=3, emulator=emulator))
     np.testing.assert_array_equal(subset, frames(action=4, emulator=emulator, actions="all"))
+
+
+@pytest.mark.parametrize(
+    ("score", "paid", "earned"),
+    [
+        (999_950, -999_950, 50),
+        (1_999_900, -999_800, 200),
+        (99_990, -99_900, 100),
+        (50_000, -1000, -1000),
+        (0, -9999, -9999),
+        (20_000, -15_000, -15_000),
+        (5, 7, 7),
+    ],
+)
+def test_a_counter_that_wraps_pays_what_was_earned(score, paid, earned):
+    assert atari.unwrap(np.array([paid, 1.0]), np.array([score, 0.0])).tolist() == [earned, 1]
+
+
+def test_a_games_score_goes_on_past_the_wrap(monkeypatch):
+    paid, step = [0, 999_950, -999_950], AlePool.step
+    monkeypatch.setattr(AlePool, "step", lambda *a: step(*a)._replace(reward=np.r_[paid.pop(0)]))
+    with make_games(EnvConfig(game="Asterix", emulator="ale", max_game_steps=2), [0]) as games:
+        games.reset()
+        assert [games.step(np.array([0])).perceived[0] for _ in range(2)] == [999_950, 50]
+        assert games.finished[0].score == 1_000_000

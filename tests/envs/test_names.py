@@ -44,7 +44,7 @@ def test_an_unknown_game_gets_the_nearest(typed, nearest):
         find_game(typed)
 
 
-@pytest.mark.parametrize("typed", ["Combat", "Warlords", "", "../pong"])
+@pytest.mark.parametrize("typed", ["Combat", "ALE/MazeCraze-v5", "", "../pong"])
 def test_what_would_crash_the_emulator_is_no_game(typed):
-    with pytest.raises(JaxrlError, match="unknown game"):
+    with pytest.raises(JaxrlError, match="two players" if "C" in typed else "unknown game"):
         find_game(typed)

@@ -22,7 +22,7 @@ from jaxrl.playing import evaluation
 from jaxrl.playing.policy import load_player
 from jaxrl.plot import plot
 from jaxrl.storage.folder import RunFolder
-from jaxrl.storage.logs import read_log
+from jaxrl.storage.rows import read_log
 from jaxrl.train import train
 from jaxrl.watch import watch
 from tests.helpers import TINY, contents, game_of, games_of, scripted_games
@@ -188,3 +188,12 @@ def test_plots_of_runs_in_progress_keep_names_as_text(run, pong_run, tmp_path):
     assert "Entropy" not in picture
     assert "<b>" not in picture
     assert plot(odd) == odd / "progress.png"
+
+
+def test_a_policy_refuses_frames_that_a_cast_would_change(pong_run):
+    policy = load_policy(pong_run)
+    frame, _ = policy.make_env().reset(seed=0)
+    assert policy(frame.astype(float)) in range(3)
+    for changed in (frame / 255.0, frame.astype(int) - 128):
+        with pytest.raises(JaxrlError, match=f"uint8.* these are {changed.dtype}"):
+            policy(changed)

@@ -26,8 +26,8 @@ def test_a_trailing_mean_starts_short():
 
 
 def test_curves_hold_the_averages_and_only_the_logged_metrics():
-    games = [{"frames": 4 * i, "score": i} for i in range(200)]
-    metrics = [{"frames": 4}, {"frames": 8, "loss": 0.5, "entropy": 1.0}]
+    games = [{"step": i, "frames": 4 * i, "score": i} for i in range(200)]
+    metrics = [{"step": 1, "frames": 4}, {"step": 2, "frames": 8, "loss": 0.5, "entropy": 1.0}]
     score, loss, entropy = draw_curves([Curves("a", games, metrics, [])], "frames").axes
     assert [tuple(line.get_xydata()[-1]) for line in score.lines[:3]] == [
         (796, 199),

@@ -10,19 +10,24 @@ import signal
 import subprocess
 import sys
 import time
+import tracemalloc
 
 import psutil
 import pytest
+from matplotlib.figure import Figure
 
+from jaxrl.config.presets import NEW_RUNS
+from jaxrl.storage.provenance import Provenance
 from jaxrl.sweep import main, report, sweep
 from jaxrl.sweeps import launch, scheduler
 from jaxrl.sweeps.folder import SweepFolder
 from jaxrl.sweeps.grid import Grid
 from jaxrl.sweeps.probe import Findings
 from jaxrl.train import train
-from tests.helpers import ROOT, TINY, contents, flags, games_of, python
+from tests.helpers import RESAVED, ROOT, TINY, contents, flags, games_of, python, write_games
 
 REPORT = ("report.md", "scores.csv", "summary.csv", "curves.png")
+NOWHERE = Provenance({}, {}, [])
 
 
 def record(path, **settings):
@@ -35,9 +40,8 @@ def record(path, **settings):
 def write_run(folder, cell, scores, saved=None):
     """A run with a game every ten steps, and weights from the step `saved`."""
     run = folder.run(cell)
-    with run.create(cell.config):
-        rows = [f"{10 * n},0,0,{score}\n" for n, score in enumerate(scores, 1)]
-        run.games.write_text("step,frames,seconds,score\n" + "".join(rows))
+    with run.create(cell.config, NOWHERE):
+        write_games(run.games, scores)
         (run.weights / f"0001-step-{saved or cell.config.run.steps}").mkdir(parents=True)
     return run
 
@@ -98,6 +102,54 @@ def test_only_runs_that_ended_with_a_score_count(tmp_path):
     assert [(row["seed"], row["score"]) for row in result.scores] == [(0, 1), (4, 0)]
     assert result.unfinished == ["Catch-seed1", "Catch-seed2", "Catch-seed5"]
     assert "without a score: Catch-seed3." in result.text
+
+
+@pytest.fixture
+def no_picture(monkeypatch):
+    monkeypatch.setattr("jaxrl.reports.bands.draw_bands", lambda _: Figure((0.1, 0.1)))
+
+
+@pytest.mark.parametrize("how", [*RESAVED, "cut", "UTF-16", "infinite"])
+def test_a_table_that_was_saved_again_gives_the_same_score(how, tmp_path, no_picture, capsys):
+    folder, (cell,) = record(tmp_path, game="Catch", steps=400)
+    run = write_run(folder, cell, [500] * 20 + [1, 2] * 10)
+    closing = {"step": 400, "frames": 0, "seconds": 0, "games": 40, "score": 1.5}
+    run.metrics.write_text(json.dumps(closing) + "\n")
+    spoiled = {"cut": lambda text: text[: len(text) // 2], "UTF-16": lambda text: "\0".join(text)}
+    spoiled["infinite"] = lambda text: text.replace(",2\n", ",-inf\n", 1)
+    text = (RESAVED | spoiled)[how](run.games.read_text())
+    run.games.write_bytes(text.encode(errors="surrogateescape"))
+    result = report(tmp_path)
+    assert result.scores[0]["score"] == 1.5
+    for shown in (result.text, capsys.readouterr().err):
+        assert ("of its 40 rows are missing" in shown) == (how in spoiled)
+    assert str(tmp_path) not in result.text
+
+
+@pytest.mark.parametrize("second", ["Qbert", "ALE/Qbert-v5"])
+def test_each_protocol_and_the_true_count_of_games_are_stated(second, tmp_path, no_picture, capsys):
+    folder, cells = record(tmp_path, game=["ALE/Breakout-v5", second], steps=100)
+    for cell, games in zip(cells, (2, 6), strict=True):
+        write_run(folder, cell, [1] * games)
+    text = report(tmp_path).text
+    assert "last 2 to 6 training games" in text
+    mixed = second == "Qbert"
+    assert f"Protocol of Breakout{'' if mixed else ', Qbert'}: sticky 0.25," in text
+    assert ("Protocol of Qbert: sticky 0," in text) == mixed
+    assert ("protocols differ" in text) == ("protocols differ" in capsys.readouterr().err) == mixed
+
+
+@pytest.mark.slow
+def test_a_report_on_ten_times_the_games_takes_little_more_memory(tmp_path):
+    peaks = []
+    for games in (10, 10_000, 100_000):  # the first pays for the imports
+        folder, (cell,) = record(tmp_path / str(games), game="Catch", steps=10 * games)
+        write_run(folder, cell, [1.5] * games)
+        tracemalloc.start()
+        report(folder.path)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.5 * peaks[1]
 
 
 def test_evaluations_are_preferred(tmp_path):
@@ -196,6 +248,21 @@ def test_a_released_sweep_is_finished_by_the_command_that_began_it(started, tmp_
     assert [row["score"] for row in result.scores] == [sum(g["score"] for g in last) / 20, 1]
 
 
+def test_a_released_sweep_keeps_its_schedule_and_its_emulator(tmp_path):
+    pytest.importorskip("envpool")
+    settings = {"preset": "ppo", "game": "KingKong", "steps": "50M"}
+    old = {name: 0 if name == "reseed_steps" else False for name in NEW_RUNS}
+    old |= {"emulator": "envpool", "learning_rate_steps": "10M"}
+    recorded = Grid(None, settings | old, {}).cells([])
+    _, added = Grid(None, settings | {"seed": "0-1"}, {}).cells(recorded)
+    assert added.config == recorded[0].config.replace(seed=1)
+
+
+def test_a_warning_is_given_once_for_all_runs(started, tmp_path, no_picture, capsys):
+    sweep("dqn", games="Catch", seeds="0-2", gae_lambda=0.5, out=tmp_path)
+    assert capsys.readouterr().err.count("no use of --gae-lambda") == 1
+
+
 def test_tasks_share_a_folder(started, tmp_path):
     def task(index):
         return sweep("dqn", games="Catch", seeds=range(4), out=tmp_path, task_index=index)
@@ -210,7 +277,7 @@ def test_tasks_share_a_folder(started, tmp_path):
 
 def test_a_run_that_is_being_trained_cannot_be_claimed(tmp_path):
     folder, (cell,) = record(tmp_path, game="Catch")
-    with folder.run(cell).create(cell.config):
+    with folder.run(cell).create(cell.config, NOWHERE):
         assert folder.claim(cell) is None
     with folder.claim(cell):
         assert folder.claim(cell) is None

@@ -41,6 +41,7 @@ from tests.helpers import (
 @one_emulator
 def test_on_atari_a_resumed_run_is_the_uninterrupted_one(emulator, tmp_path):
     settings = TINY | {"game": "Breakout", "emulator": emulator, "max_game_steps": 170}
+    settings |= {"sticky": 0.25, "reseed_steps": 250}
     whole = train(out=tmp_path / "whole", **settings | {"steps": 2400}).folder
     parts = train(out=tmp_path / "parts", **settings | {"steps": 1200}).folder
     moved = parts.rename(tmp_path / "moved")
@@ -168,8 +169,8 @@ def test_a_full_disk_keeps_the_last_checkpoint(room, where, run, tmp_path):
 
 
 @pytest.mark.slow
-def test_sticky_games_restart_at_a_seam_and_say_so(tmp_path, capsys):
-    train(game="ALE/Pong-v5", emulator="ale", out=tmp_path, **TINY | {"steps": 120})
+def test_sticky_games_without_fresh_seeds_restart_at_a_seam_and_say_so(tmp_path, capsys):
+    train(game="ALE/Pong-v5", emulator="ale", reseed_steps=0, out=tmp_path, **TINY | {"steps": 120})
     resume(tmp_path, steps=160)
     assert "sticky actions" in capsys.readouterr().err
     replay = read_arrays(newest(tmp_path / "checkpoints") / "replay")
@@ -184,6 +185,10 @@ def test_without_replay_learning_waits_for_a_new_warm_up(tmp_path, capsys):
     assert "no replay" in capsys.readouterr().err
     updates = {row["step"]: row["updates"] for row in lines_of(tmp_path / "metrics.jsonl")}
     assert updates[400] == updates[480] < updates[520]
+    # The first row is a seam, so no stack reaches back into slots that were never written.
+    resume(tmp_path, steps=604, save_replay=True)
+    replay = read_arrays(newest(tmp_path / "checkpoints") / "replay")
+    assert replay["rows.first"][:, 0].all()
 
 
 def test_a_large_array_goes_to_disk_and_back_in_slabs(tmp_path, monkeypatch):
@@ -226,7 +231,7 @@ def spoil_every_checkpoint(run):
         (None, {"steps": 100}, "less than the 400 already taken"),
         (spoil_every_checkpoint, {}, "nothing intact"),
         (lambda run: shutil.rmtree(run / "checkpoints"), {}, "--init-from"),
-        (lambda run: (run / "run.json").write_text('{"format": 2}'), {}, "format 2.*upgrade"),
+        (lambda run: (run / "run.json").write_text('{"format": 3}'), {}, "format 3.*upgrade"),
         (lambda run: (run / "run.json").write_text("[]"), {}, "run.json is damaged"),
         (lambda run: (run / "run.json").unlink(), {}, "not a run folder"),
     ],

@@ -18,7 +18,7 @@ from jaxrl.agents.scales import SCALES
 from jaxrl.envs.step import Spec, Step
 from jaxrl.errors import JaxrlError
 from jaxrl.networks.layers import Mode
-from jaxrl.networks.network import Forward, Network, PolicyOutputs, Tree, transform_output
+from jaxrl.networks.network import Forward, Network, Tree, transform_output
 from jaxrl.registry import Part
 from jaxrl.replay import ring as rings
 from jaxrl.replay.ring import Ring, Trajectory
@@ -59,7 +59,12 @@ class ActorCritic(Agent):
         super().__init__(config, spec)
         self.scale = SCALES[config.values.scale](config.values, config.returns.discount)
         self.network = Network(
-            config.network, spec.is_image, spec.num_actions, policy=True, shards=self.shards
+            config.network,
+            spec.is_image,
+            spec.num_actions,
+            policy=True,
+            shards=self.shards,
+            fields=spec.fields,
         )
         self.acting = Acting(config, spec, self.network, self._decide)
         recurrent = bool(config.network.lstm)
@@ -218,9 +223,8 @@ class ActorCritic(Agent):
         key = jax.random.PRNGKey(0)  # it has no noise
         return self.network.run(weights.params, weights.batch_stats, stacks, mode, key, context)
 
-    def _decide(
-        self, weights: Weights, outputs: PolicyOutputs, core: Any, key: jax.Array
-    ) -> Decision:
+    def _decide(self, weights: Weights, seen: Forward, core: Any, key: jax.Array) -> Decision:
+        outputs = seen.outputs
         action = jax.random.categorical(key, outputs.logits)
         value = self.scale.decode(weights.scale, outputs.values)[:, 0]
         extras = Extras(_log_prob(outputs.logits, action), value, core)

@@ -29,7 +29,7 @@ from jaxrl.envs.step import Spec, Step
 from jaxrl.errors import JaxrlError
 from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Mode
-from jaxrl.networks.network import Network, Tree
+from jaxrl.networks.network import Forward, Network, Tree
 from jaxrl.registry import Part
 from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.sampler import Layout, Sampler, Window
@@ -55,7 +55,7 @@ class Prediction(NamedTuple):
 
     outputs: Any
     q: jax.Array
-    """[N, A], without gradient."""
+    """[N, A], without gradient, and −inf for an action that is masked."""
     batch_stats: Tree
     core: Any
 
@@ -86,7 +86,7 @@ class QLearning(Agent):
         self.target_rule: Target = TARGETS[config[QConfig].target](config)
         self.annealing = Annealing(config)
         if config[ShiftConfig].shift and not spec.is_image:
-            raise JaxrlError(f"--shift moves pictures, and {config.env.game} shows none")
+            raise JaxrlError(f"--shift moves pictures, and {config.env.game} shows none alone")
         layout = Layout(
             self._depth(), config.returns.n_step, self.head.horizon, self.annealing.n_step
         )
@@ -99,6 +99,7 @@ class QLearning(Agent):
             self.head.zero_output,
             shards=self.shards,
             readout=self.head.outputs,
+            fields=spec.fields,
         )
         self.acting = Acting(config, spec, self.network, self._decide)
         self.optimizer = Optimizer(config.optimization, self.shards)
@@ -169,6 +170,8 @@ class QLearning(Agent):
         config = self.config[UpdateConfig]
         threshold = periods.repeat_threshold(config, clock)
         again = (metrics["loss"] > threshold) & (learner.repeats + 1 < config.max_repeats)
+        if config.max_repeats == 1:  # so that the threshold's settings are seen to be unused
+            again = jnp.bool(False)
         learner = learner._replace(
             key=jnp.where(again, learner.key, next_key),
             repeats=jnp.where(again, learner.repeats + 1, 0),
@@ -199,7 +202,7 @@ class QLearning(Agent):
         if mode is not Mode.LEARN:
             weights, context = stop_gradient((weights, context))
         seen = self.network.run(weights.params, weights.batch_stats, stacks, mode, key, context)
-        q = self.head.q_values(weights.scale, stop_gradient(seen.outputs))
+        q = seen.masked(self.head.q_values(weights.scale, stop_gradient(seen.outputs)))
         chex.assert_shape(q, (len(stacks), self.spec.num_actions))
         return Prediction(seen.outputs, q, seen.batch_stats, seen.core)
 
@@ -289,8 +292,8 @@ class QLearning(Agent):
         """The rows that replay must keep for a state, its own included."""
         return self.config.env.stack
 
-    def _decide(self, weights: Weights, outputs: Any, core: Any, key: jax.Array) -> Decision:
-        q = self.head.q_values(weights.scale, outputs)
+    def _decide(self, weights: Weights, seen: Forward, core: Any, key: jax.Array) -> Decision:
+        q = seen.masked(self.head.q_values(weights.scale, seen.outputs))
         return Decision(q.argmax(-1), q, core)
 
     def _epsilon(self, clock: Clock, rungs: Any) -> jax.Array:

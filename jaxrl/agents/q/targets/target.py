@@ -12,7 +12,8 @@ from jaxrl.registry import Part
 class QValues(NamedTuple):
     """Both networks' Q-values at N states, and at the states n steps on. Each is [N, A].
 
-    None has a gradient. The compiler drops the forward pass behind any that a target does not read.
+    None has a gradient, and a masked action's is −inf.
+    The compiler drops the forward pass behind any that a target does not read.
     """
 
     online: jax.Array

@@ -1,0 +1,124 @@
+"""Whether every ROM's games come back exactly, how long that takes, and what it costs training.
+
+    python -m benchmarks.restoring roms
+    python -m benchmarks.restoring time
+
+`time` needs idle cores.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import time
+
+import numpy as np
+
+from benchmarks.common import note, parser, positive, publish, table
+from jaxrl.config.presets import NEW_RUNS
+from jaxrl.envs.atari import envpool_installed
+from jaxrl.envs.config import EnvConfig
+from jaxrl.envs.games import Games
+from jaxrl.envs.make import game_seeds, make_games
+from jaxrl.envs.names import playable_roms, rom_title
+
+_EMULATORS = ("envpool", "ale") if envpool_installed() else ("ale",)
+_PERIOD, _ENVS = NEW_RUNS["reseed_steps"], 16
+_INTO_THE_NEXT, _COMPARED, _TIME_OUT = 10, 200, 120
+
+
+def restores(game: str, emulator: str, sticky: float) -> dict[str, bool]:
+    """Whether the next 200 steps are the same, from a little after each kind of ending.
+
+    Under random play some games only ever end at the time-out of 108,000 frames.
+    """
+    # Frames of the whole screen would find no more, since a difference soon spreads.
+    config = EnvConfig(game, emulator=emulator, sticky=sticky, reseed_steps=_PERIOD, frame_size=42)
+    found, dice = {}, np.random.default_rng(0)
+    for ending, cap in {"whole game": None, "time-out": _TIME_OUT}.items():
+        config = dataclasses.replace(config, max_game_steps=cap)
+        with make_games(config, [1]) as original, make_games(config, [1]) as restored:
+            original.reset()
+            while not original.finished:
+                _play(original, 1, dice)
+            _play(original, _INTO_THE_NEXT, dice)
+            found[ending] = restored.restore(original.snapshot()) and all(
+                all(map(np.array_equal, original.step(actions), restored.step(actions)))
+                for actions in dice.integers(original.spec.num_actions, size=(_COMPARED, 1))
+            )
+    return found
+
+
+def seconds_to_restore(emulator: str, counts: list[int]) -> dict[int, float]:
+    """After so many games of Breakout, each cut to 100 steps, in a run's 16 environments.
+
+    Playing them all would take an hour. So the history is made up, and then replayed in full.
+    """
+    config = EnvConfig("Breakout", emulator=emulator, sticky=0.25, reseed_steps=_PERIOD)
+    seeds, dice, found = game_seeds(_ENVS, 0), np.random.default_rng(0), {}
+    with make_games(config, seeds, phases=np.arange(_ENVS) / _ENVS) as games:
+        games.reset()
+        for count in counts:
+            history = games._history
+            for step in itertools.count(1):
+                history.add(dice.integers(4, size=_ENVS), np.full(_ENVS, step % 100 == 0))
+                if history.games.sum() >= count:
+                    break
+            start = time.perf_counter()
+            with make_games(config, seeds) as restored:
+                restored.restore(games.snapshot())
+            found[count] = round(time.perf_counter() - start, 1)
+    return found
+
+
+def emulator_cost(emulator: str, steps: int) -> float:
+    """The share that fresh seeds add to the time of the emulator alone, with no agent beside it."""
+    config = EnvConfig("Breakout", emulator=emulator, sticky=0.25, frame_size=42)
+    seeds, dice, seconds = game_seeds(_ENVS, 0), np.random.default_rng(0), np.zeros(2)
+    with contextlib.ExitStack() as stack:
+        configs = config, dataclasses.replace(config, reseed_steps=_PERIOD)
+        phases = np.arange(_ENVS) / _ENVS
+        both = [stack.enter_context(make_games(each, seeds, phases=phases)) for each in configs]
+        for games in both:
+            games.reset()
+        for _, index in itertools.product(range(steps // 20), range(2)):
+            start = time.perf_counter()
+            _play(both[index], 20, dice)
+            seconds[index] += time.perf_counter() - start
+    return round(seconds[1] / seconds[0] - 1, 4)
+
+
+def _play(games: Games, steps: int, dice: np.random.Generator) -> None:
+    for _ in range(steps):
+        games.step(dice.integers(games.spec.num_actions, size=len(games.seeds)))
+
+
+def main() -> None:
+    """The command line."""
+    flags = parser(__doc__)
+    flags.add_argument("what", choices=("roms", "time"))
+    flags.add_argument("--games", nargs="+", default=list(map(rom_title, playable_roms())))
+    flags.add_argument("--steps", type=positive, default=_PERIOD, help="of each environment")
+    options = flags.parse_args()
+    if options.what == "roms":
+        cases, failed = list(itertools.product(options.games, _EMULATORS, (0.0, 0.25))), []
+        for case in cases:
+            note(f"{case}: {(found := restores(*case))}")
+            failed += [[*case, ending] for ending, same in found.items() if not same]
+        result = {"roms": len(options.games), "restores": 2 * len(cases), "failed": failed}
+        rows = [[name, str(value)] for name, value in result.items()]
+        publish("restoring-roms", options, result, [table(["", ""], rows)], {})
+        return
+    result = {
+        emulator: {
+            "seconds": seconds_to_restore(emulator, [1000, 10_000]),
+            "cost": emulator_cost(emulator, options.steps),
+        }
+        for emulator in _EMULATORS
+    }
+    rows = [[name, *row["seconds"].values(), f"{row['cost']:.1%}"] for name, row in result.items()]
+    header = ["", "Seconds after 1,000 games", "After 10,000", "Cost to the emulator"]
+    publish("restoring-time", options, result, [table(header, rows)], {})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""A frame in several parts: pictures, numbers and a mask of actions.
+
+The parts travel as one array of bytes, so that stacks, replay and checkpoints need not know them.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+
+class Field(NamedTuple):
+    """One part of a frame. A picture is [H, W] or [H, W, C]."""
+
+    kind: Literal["picture", "numbers", "mask"]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    low: float = 0.0
+    gain: float = 1.0
+    """(x − low) · gain takes a picture's values to those of bytes, 0 to 255."""
+
+    @property
+    def bytes(self) -> int:
+        """Its size."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def pack(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """The frame of these parts. A single part is a frame as it is."""
+    if len(arrays) == 1:
+        return arrays[0]
+    return np.concatenate([array.ravel().view(np.uint8) for array in arrays])
+
+
+def unpack(fields: Sequence[Field], frames: Any) -> list[Any]:
+    """Each part [..., *shape] of frames [..., *frame], in NumPy or JAX."""
+    if len(fields) == 1:
+        return [frames]
+    ends = np.cumsum([field.bytes for field in fields]).tolist()
+    return [
+        frames[..., end - field.bytes : end]
+        .view(field.dtype)
+        .reshape(*frames.shape[:-1], *field.shape)
+        for field, end in zip(fields, ends, strict=True)
+    ]

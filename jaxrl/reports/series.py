@@ -1,0 +1,53 @@
+"""A log of any length and in any order, as a bounded number of points."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl.reports.statistics import trailing_mean
+
+_MOST_ROWS, _MOST_POINTS, _CHUNK = 20_000, 1000, 2000
+
+
+class Series(NamedTuple):
+    """Some of a log's rows, in the order in which they were written."""
+
+    columns: dict[str, np.ndarray]
+    """Each is [N], with NaN where a row lacks it."""
+    points: np.ndarray
+    """The rows that a curve goes through. No row is missing from the window that ends at one."""
+    total: int
+    """The rows that the log has."""
+
+    def at_points(self, name: str, window: int = 1) -> np.ndarray:
+        """A column's trailing mean over `window` of the log's rows, at each point."""
+        column = self.columns[name]
+        return (trailing_mean(column, window) if window > 1 else column)[self.points]
+
+
+def read_series(rows: Iterable[dict[str, Any]], names: Sequence[str], window: int = 1) -> Series:
+    """A long log is cut into equal spans of steps, and each span keeps its last `window` rows."""
+    names = list(dict.fromkeys(["step", "env", *names]))
+    numbers = ([_number(row.get(name)) for name in names] for row in rows)
+    kept, total, span = np.empty((0, len(names))), 0, 0.0
+    spans = min(_MOST_ROWS // window, _MOST_POINTS)
+    while chunk := list(itertools.islice(numbers, _CHUNK)):
+        kept, total = np.concatenate([kept, chunk]), total + len(chunk)
+        kept = kept[np.lexsort((kept[:, 1], kept[:, 0]))]
+        if span or len(kept) > spans * window:
+            # Spans only ever double, so the rows that a new one needs are among those kept.
+            span = 2.0 ** math.ceil(math.log2(max(kept[-1, 0] + 1, spans) / spans))
+            owners = kept[:, 0] // span
+            kept = kept[np.searchsorted(owners, owners, "right") - np.arange(len(kept)) <= window]
+    if span:
+        points = np.flatnonzero(np.diff(kept[:, 0] // span, append=np.inf))
+    else:
+        points = np.arange(len(kept))[:: -max(math.ceil(len(kept) / _MOST_POINTS), 1)][::-1]
+    return Series(dict(zip(names, kept.T, strict=True)), points, total)
+
+
+def _number(value: Any) -> float:
+    return value if isinstance(value, int | float) else math.nan

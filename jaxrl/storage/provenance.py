@@ -1,0 +1,41 @@
+"""What a run's arithmetic depends on, besides its settings."""
+
+import contextlib
+import importlib.metadata
+import platform
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxrl.cores import usable_cores
+from jaxrl.registry import plugins
+
+_LIBRARIES = ("jaxrl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_EMULATORS = ("envpool", "ale-py", "gymnasium")
+
+
+class Provenance(NamedTuple):
+    """Each field is a key of run.json."""
+
+    versions: dict[str, Any]
+    machine: dict[str, Any]
+    plugins: list[str]
+
+    @staticmethod
+    def here(device: str, cpu_tuning: bool) -> "Provenance":
+        """Of this process, computing on this kind of device."""
+        versions = {"python": platform.python_version()}
+        for name in _LIBRARIES + _EMULATORS:
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                versions[name] = importlib.metadata.version(name)
+        machine: dict[str, Any] = {"device": device}
+        if device == "cpu":
+            cores = len(usable_cores())
+            machine |= {"processor": _processor(), "cores": cores, "cpu_tuning": cpu_tuning}
+        return Provenance(versions, machine, plugins())
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")  # on Linux, `platform` gives only the architecture
+    named = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    return named[1] if named else platform.processor() or platform.machine()
