@@ -29,17 +29,23 @@ _INTO_THE_NEXT, _COMPARED, _TIME_OUT = 10, 200, 120
 def restores(game: str, emulator: str, sticky: float) -> dict[str, bool]:
     """Whether the next 200 steps are the same, from a little after each kind of ending.
 
-    Under random play some games only ever end at the time-out of 108,000 frames.
+    The whole game is replayed if actions are sticky, and is otherwise left behind by a fresh seed.
+    Of three time-outs, the second ends an epoch and the third is replayed. Under random play a few
+    games only ever end at the time-out of 108,000 frames.
     """
-    # Frames of the whole screen would find no more, since a difference soon spreads.
-    config = EnvConfig(game, emulator=emulator, sticky=sticky, reseed_steps=_PERIOD, frame_size=42)
+    config = EnvConfig(game, emulator=emulator, sticky=sticky, reseed_steps=_PERIOD)
+    short = dataclasses.replace(config, max_game_steps=_TIME_OUT, reseed_steps=2 * _TIME_OUT)
+    cases = {"whole game": (config, 1, 0.0 if sticky else 0.999), "time-out": (short, 3, 0.0)}
     found, dice = {}, np.random.default_rng(0)
-    for ending, cap in {"whole game": None, "time-out": _TIME_OUT}.items():
-        config = dataclasses.replace(config, max_game_steps=cap)
-        with make_games(config, [1]) as original, make_games(config, [1]) as restored:
+    for ending, (config, games, phase) in cases.items():
+        with (
+            make_games(config, [1], phases=[phase]) as original,
+            make_games(config, [1]) as restored,
+        ):
             original.reset()
-            while not original.finished:
+            while games:
                 _play(original, 1, dice)
+                games -= len(original.finished)
             _play(original, _INTO_THE_NEXT, dice)
             found[ending] = restored.restore(original.snapshot()) and all(
                 all(map(np.array_equal, original.step(actions), restored.step(actions)))

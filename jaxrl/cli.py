@@ -13,7 +13,7 @@ from typing import Any, Literal, NoReturn
 from jaxrl.agents.q.config import QConfig
 from jaxrl.config.experiment import PLAY_SETTINGS, SHARED, sections
 from jaxrl.devices.compile_cache import keep_compiled_programs
-from jaxrl.errors import JaxrlError, unknown, warn
+from jaxrl.errors import Advice, JaxrlError, unknown, warn
 from jaxrl.replay.config import ReplayConfig
 from jaxrl.settings import Name, Section, flag
 
@@ -114,7 +114,8 @@ def run_command(command: Callable[[], object]) -> int:
 
 
 def _show(error: Exception, cause: str) -> None:
-    warn("\n".join([f"error: {cause}", *getattr(error, "__notes__", ())]))
+    advice = [note for note in getattr(error, "__notes__", ()) if isinstance(note, Advice)]
+    warn("\n".join([f"error: {cause}", *advice]))
 
 
 def _discard_unwritten() -> None:

@@ -20,6 +20,10 @@ class DivergedError(JaxrlError):
     """The loss or the weights are not finite, so the run is not worth saving."""
 
 
+class Advice(str):
+    """A note on an error that a command shows. JAX adds notes too, which are of no use to users."""
+
+
 class Outlet:
     """A text stream whose writes never fail: a closed terminal or pipe must not end a run."""
 

@@ -189,8 +189,8 @@ def assert_refused(command, argv, message, capsys):
         ("dqn --replay-size 1000M", "the replay needs 7,067.00 GB"),
         ("dqn --replay-size 1k --dense 65536,65536,65536,65536", "the network needs"),
         ("--game Pendulum-v1", "needs discrete actions"),
-        ("--game no_such_module:Env-v0", "cannot make"),
-        ("--game a:b:c", "cannot make"),
+        ("--game no_such_module:Env-v0", "cannot be made"),
+        ("--game a:b:c", "cannot be made"),
         ("dqn --replay balanced", "needs --point-ends-return"),
         ("--won-discount 1", "needs --replay balanced"),
         ("--replay prioritized --max-repeats 2", "cannot be used with --replay prioritized"),
@@ -326,6 +326,10 @@ def test_commands_keep_compiled_programs_unless_the_user_has_a_cache(tmp_path, m
         monkeypatch.setattr(os, "sched_getaffinity", lambda _, mask=cores: mask, raising=False)
         folders.add(cache(XDG_CACHE_HOME=str(tmp_path)))
     assert len(folders) == 2
+    # So a sweep's run, which inherits the sweep's cache, changes to its own.
+    two = cache(XDG_CACHE_HOME=str(tmp_path))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
+    assert {two, cache(XDG_CACHE_HOME=str(tmp_path), JAX_COMPILATION_CACHE_DIR=two)} == folders
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from jaxrl.config.experiment import RECENT_GAMES, Config
 from jaxrl.devices.capacity import format_bytes, tree_bytes
 from jaxrl.devices.programs import Programs
 from jaxrl.envs.make import describe_protocol
+from jaxrl.errors import Advice
 from jaxrl.networks.fitting import convolutions
 from jaxrl.training.display import Display
 from jaxrl.training.doubts import doubts
@@ -67,9 +68,9 @@ def farewell(result: Result, config: Config, interrupted: bool) -> str:
     )
 
 
-def saved_despite_error(folder: Path, steps: int) -> str:
+def saved_despite_error(folder: Path, steps: int) -> Advice:
     """The note on an error that stopped the run."""
-    return (
+    return Advice(
         f"The run was saved at step {steps:,}. Once this is mended, go on with: "
         f"python -m jaxrl.train --resume {_quoted(folder)}"
     )

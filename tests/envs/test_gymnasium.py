@@ -286,7 +286,8 @@ def test_a_policy_gives_the_environments_own_actions_and_obeys_its_mask(tmp_path
     env = policy.make_env()
     frame, info = env.reset(seed=0)
     for _ in range(5):
-        assert info["action_mask"][(action := policy(frame)) - env.action_space.start]
+        action = policy(frame)
+        assert info["action_mask"][action - env.action_space.start]
         frame, *_, info = env.step(action)
     with pytest.raises(JaxrlError, match=re.escape("shape (3,) in place of (2,)")):
         policy(np.zeros(3))

@@ -22,6 +22,7 @@ from jaxrl.playing import evaluation
 from jaxrl.playing.policy import load_player
 from jaxrl.plot import plot
 from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.provenance import Provenance
 from jaxrl.storage.rows import read_log
 from jaxrl.train import train
 from jaxrl.watch import watch
@@ -90,7 +91,7 @@ def test_a_plot_has_dopamines_curves_as_far_as_the_run(x, along, tmp_path, monke
     figures = []
     monkeypatch.setattr(Figure, "savefig", lambda self, path: figures.append(self) or path.touch())
     folder = RunFolder(tmp_path)
-    with folder.create(Config.of({"game": "Alien", "sticky": 0.25})):
+    with folder.create(Config.of({"game": "Alien", "sticky": 0.25}), Provenance({}, {}, [])):
         folder.metrics.write_text('{"step": 500000, "frames": 2000000, "seconds": 9}\n')
     plot(tmp_path, x=x)
     labels = [text.get_text() for text in figures[0].legends[0].get_texts()]

@@ -44,7 +44,7 @@ CASES |= {
     "pictures-r2d2": _PONG | AGENTS["r2d2"] | {"lstm_skip": True, "batch_size": 4},
     "pictures-a2c": _PONG | AGENTS["a2c"] | {"pixels": "scaled", "norm": "none"},
 }
-FIXTURES = {f"resumed-{path.name}": path for path in sorted(ROOT.glob("tests/fixtures/*/*"))}
+FIXTURES = {f"resumed-{path.name}": path for path in sorted(ROOT.glob("tests/fixtures/format-1/*"))}
 
 
 def outcome(name, out):

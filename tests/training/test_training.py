@@ -73,7 +73,7 @@ def test_a_runs_own_config_repeats_it(catch_run, tmp_path):
 
 def test_the_folder_holds_what_the_manual_says(pong_run):
     manifest = json.loads((pong_run / "run.json").read_text())
-    assert (manifest["format"], manifest["versions"]["jax"]) == (1, jax.__version__)
+    assert (manifest["format"], manifest["versions"]["jax"]) == (2, jax.__version__)
     games = games_of(pong_run)
     assert list(games[0])[:6] == ["step", "frames", "seconds", "env", "score", "length"]
     assert [(g["step"], g["frames"], g["env"], g["length"]) for g in games] == [
@@ -154,6 +154,7 @@ def test_each_program_is_traced_and_compiled_once(tmp_path, monkeypatch):
     monkeypatch.setattr(
         launch, "Programs", lambda config: made.append(Programs(config)) or made[-1]
     )
+    monkeypatch.setattr(launch, "check_fits", lambda _: None)  # which traces a pass to size it
     for name in traced:
         monkeypatch.setattr(Dqn, name, chex.assert_max_traces(getattr(Dqn, name), n=1))
     settings = TINY | AGENTS["popart-prioritized-noisy"] | {"eval_every": 100, "eval_games": 4}

@@ -55,7 +55,7 @@ def test_a_failing_worker_ends_the_run_with_its_error(fault, tmp_path, monkeypat
     break_games(monkeypatch, fail)
     with pytest.raises(JaxrlError, match=r"worker \d failed: \w+: the joystick fell off"):
         train(out=tmp_path, **SETTINGS | {"steps": 4000})
-    assert saved_step(tmp_path) == 200
+    assert saved_step(tmp_path) > 200  # and not only at the last period
 
 
 def test_ctrl_c_saves_even_if_a_worker_is_stuck(tmp_path, monkeypatch):
