@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl.reports.statistics import trailing_mean
 
-_MOST_ROWS, _MOST_POINTS, _CHUNK = 20_000, 1000, 2000
+_MOST_ROWS, _MOST_POINTS, _CHUNK = 20_000, 400, 1000
 
 
 class Series(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from jaxrl.agents.interface import Clock, Plan
 from jaxrl.devices import hosts
 from jaxrl.envs.step import Outcome
-from jaxrl.errors import DivergedError, JaxrlError
+from jaxrl.errors import Advice, DivergedError, JaxrlError
 from jaxrl.training.callbacks import Callback, Run
 from jaxrl.training.drivers import make_driver
 from jaxrl.training.signals import Interrupted
@@ -40,9 +40,14 @@ class Loop:
                 self._train()
         except Interrupted:
             interrupted = True
-        for callback in self._callbacks:
-            with contextlib.nullcontext() if callback.essential else self._keeping_fault():
-                callback.on_end(self._run, interrupted)
+        try:
+            for callback in self._callbacks:
+                with contextlib.nullcontext() if callback.essential else self._keeping_fault():
+                    callback.on_end(self._run, interrupted)
+        except JaxrlError as error:
+            if self.fault is not None:
+                error.add_note(Advice(f"The run had stopped for another error: {self.fault}"))
+            raise
 
     def close(self) -> None:
         """Release the games."""

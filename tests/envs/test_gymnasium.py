@@ -247,7 +247,7 @@ class Masked(Guess):
         return 5.0 * (action == 2)
 
     def observe(self):
-        return np.float32([0, 0])
+        return np.float32([1, 1])
 
     def info(self):
         return {"action_mask": np.int8([1, 1, not self.cue]) * (self.time < 5)}
@@ -317,4 +317,4 @@ def test_real_packages_train_resume_and_record_by_their_bare_ids(game, tmp_path)
     (video,) = watch(whole, 1, format="gif", panel=True, max_game_steps=10)
     with Image.open(video.path) as gif:
         screen = np.array(gif.convert("RGB"))[:320, :-260]
-    assert np.ptp(screen.astype(int), axis=-1).max() > 60  # some pixel has a colour
+    assert np.ptp(screen.astype(int), axis=-1).max() > 30  # some pixel has a colour

@@ -82,7 +82,7 @@ def test_a_series_has_the_true_trailing_means_in_whatever_order_it_is_read(count
     series = read_series(rows, ["score"], window=20)
     at = np.searchsorted(steps, series.at_points("step"))
     assert series.total == count
-    assert min(count, 500) <= len(at) <= 1000
+    assert min(count, 200) <= len(at) <= 400
     assert at[-1:].tolist() == [count - 1][:count]
     expected = [scores[max(i - 19, 0) : i + 1].mean() for i in at]
     np.testing.assert_allclose(series.at_points("score", 20), expected, atol=1e-9)
