@@ -9,12 +9,15 @@
 import contextlib
 import dataclasses
 import itertools
+import multiprocessing
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
 from benchmarks.common import note, parser, positive, publish, table
 from jaxrl.config.presets import NEW_RUNS
+from jaxrl.cores import core_count
 from jaxrl.envs.atari import envpool_installed
 from jaxrl.envs.config import EnvConfig
 from jaxrl.envs.games import Games
@@ -107,9 +110,12 @@ def main() -> None:
     options = flags.parse_args()
     if options.what == "roms":
         cases, failed = list(itertools.product(options.games, _EMULATORS, (0.0, 0.25))), []
-        for case in cases:
-            note(f"{case}: {(found := restores(*case))}")
-            failed += [[*case, ending] for ending, same in found.items() if not same]
+        with ProcessPoolExecutor(core_count(), multiprocessing.get_context("spawn")) as pool:
+            for case, found in zip(
+                cases, pool.map(restores, *zip(*cases, strict=True)), strict=True
+            ):
+                note(f"{case}: {found}")
+                failed += [[*case, ending] for ending, same in found.items() if not same]
         result = {"roms": len(options.games), "restores": 2 * len(cases), "failed": failed}
         rows = [[name, str(value)] for name, value in result.items()]
         publish("restoring-roms", options, result, [table(["", ""], rows)], {})
