@@ -70,7 +70,7 @@ EXPERIMENTS = {
     "atari-baseline": Experiment(
         {game: f"dqn-fast --game {game} {_GENERAL} --seed 0" for game in _TUNING_GAMES},
         evaluate=10,
-        separate_axes=True,
+        draw=False,
     ),
     "exponential-pong": Experiment(
         {scale: f"{_EXPONENTIAL} --scale {scale} --steps 150k --seed 1" for scale in _SCALES}

@@ -48,7 +48,7 @@ class AppendOnly:
 
     def append(self, record: bytes) -> None:
         """Add a record in one write, or none of it if the disk is full."""
-        size = self._file.tell()
+        size = self._file.seek(0, os.SEEK_END)  # an earlier failure may have left it further on
         try:
             while record:
                 record = record[self._file.write(record) :]
