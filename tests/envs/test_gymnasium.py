@@ -318,3 +318,16 @@ def test_real_packages_train_resume_and_record_by_their_bare_ids(game, tmp_path)
     with Image.open(video.path) as gif:
         screen = np.array(gif.convert("RGB"))[:320, :-260]
     assert np.ptp(screen.astype(int), axis=-1).max() > 30  # some pixel has a colour
+
+
+@pytest.mark.slow
+def test_a_game_of_minatar_owes_nothing_to_the_last_games_sticky_action():
+    pytest.importorskip("minatar")
+    frames = []
+    for last in (1, 2):
+        with make_games(EnvConfig(game="MinAtar/Breakout-v1"), list(range(40))) as games:
+            games.reset()
+            games.step(np.full(40, last))
+            games.reset()
+            frames.append(games.step(np.full(40, 0)).frame)
+    np.testing.assert_array_equal(*frames)

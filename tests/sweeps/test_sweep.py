@@ -112,7 +112,7 @@ def no_picture(monkeypatch):
 @pytest.mark.parametrize("how", [*RESAVED, "cut", "UTF-16", "infinite"])
 def test_a_table_that_was_saved_again_gives_the_same_score(how, tmp_path, no_picture, capsys):
     folder, (cell,) = record(tmp_path, game="Catch", steps=400)
-    run = write_run(folder, cell, [500] * 20 + [1, 2] * 10)
+    run = write_run(folder, cell, [-500] * 20 + [1, 2] * 10)
     closing = {"step": 400, "frames": 0, "seconds": 0, "games": 40, "score": 1.5}
     run.metrics.write_text(json.dumps(closing) + "\n")
     spoiled = {"cut": lambda text: text[: len(text) // 2], "UTF-16": lambda text: "\0".join(text)}
