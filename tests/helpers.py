@@ -243,6 +243,7 @@ RESAVED = {
     "no last newline": str.rstrip,
     "semicolons": lambda text: text.replace(",", ";").replace(".", ","),
     "tabs and capitals": lambda text: text.replace(",", "\t").replace("score", "Score"),
+    "minus signs": lambda text: text.replace(",-", ",−"),
     "quotes": lambda text: re.sub("[^,\n]+", r'"\g<0>"', text),
     "trailing separators": lambda text: text.replace("\n", ",,\n"),
     "a column in Latin-1": lambda text: re.sub("(?m)^(?=.)", '"caf\udce9, 1",', text),

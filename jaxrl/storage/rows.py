@@ -29,12 +29,12 @@ class Table(NamedTuple):
     delimiter: str = ","
 
     def parse(self, line: str) -> Row:
-        """A line's numbers by column."""
+        """A line's numbers by column, but for empty cells."""
         cells = dict(zip(self.columns, _cells(line, self.delimiter), strict=False))
         # Where semicolons part the cells, a comma is the decimal point.
         point = "," if self.delimiter == ";" else "."
-        named = (name for name in GAME_COLUMNS if name in self.columns)
-        return {name: float(cells[name].replace(point, ".")) for name in named}
+        named = (name for name in GAME_COLUMNS if name in self.columns and cells[name].strip())
+        return {name: float(cells[name].replace(point, ".").replace("−", "-")) for name in named}
 
     def format(self, row: Row) -> str:
         """A line for this table."""

@@ -99,3 +99,8 @@ def test_a_plot_of_ten_times_the_games_takes_little_more_memory(run):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]
+
+
+def test_an_emptied_column_costs_no_row(tmp_path):
+    (tmp_path / "games.csv").write_text("step,frames,seconds,length,score\n1,2,3,,4\n")
+    assert read_log(tmp_path / "games.csv") == [{"step": 1, "frames": 2, "seconds": 3, "score": 4}]
