@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import itertools
 import multiprocessing
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -23,9 +24,10 @@ from jaxrl.envs.config import EnvConfig
 from jaxrl.envs.games import Games
 from jaxrl.envs.make import game_seeds, make_games
 from jaxrl.envs.names import playable_roms, rom_title
+from jaxrl.train import train
 
 _EMULATORS = ("envpool", "ale") if envpool_installed() else ("ale",)
-_PERIOD, _ENVS = NEW_RUNS["reseed_steps"], 16
+_PERIOD, _ENVS, _TRAINED = NEW_RUNS["reseed_steps"], 16, 50_000
 _INTO_THE_NEXT, _COMPARED, _TIME_OUT = 10, 200, 120
 
 
@@ -79,8 +81,12 @@ def seconds_to_restore(emulator: str, counts: list[int]) -> dict[int, float]:
     return found
 
 
-def emulator_cost(emulator: str, steps: int) -> float:
-    """The share that fresh seeds add to the time of the emulator alone, with no agent beside it."""
+def cost(emulator: str, steps: int) -> dict[str, float]:
+    """The share that fresh seeds add to the emulator's time, and to that of training `a2c-fast`.
+
+    Two whole runs differ by more than this, so the added time is taken from emulators that play
+    in turns, with and without fresh seeds.
+    """
     config = EnvConfig("Breakout", emulator=emulator, sticky=0.25, frame_size=42)
     seeds, dice, seconds = game_seeds(_ENVS, 0), np.random.default_rng(0), np.zeros(2)
     with contextlib.ExitStack() as stack:
@@ -93,7 +99,12 @@ def emulator_cost(emulator: str, steps: int) -> float:
             start = time.perf_counter()
             _play(both[index], 20, dice)
             seconds[index] += time.perf_counter() - start
-    return round(seconds[1] / seconds[0] - 1, 4)
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = {"game": "Breakout", "emulator": emulator, "sticky": 0.25, "reseed_steps": 0}
+        run = train("a2c-fast", out=f"{scratch}/run", steps=_TRAINED, quiet=True, **settings)
+    training = sum(run.times.values()) * steps * _ENVS / run.steps
+    added = seconds[1] - seconds[0]
+    return {"emulator": round(added / seconds[0], 4), "training": round(added / training, 4)}
 
 
 def _play(games: Games, steps: int, dice: np.random.Generator) -> None:
@@ -123,12 +134,21 @@ def main() -> None:
     result = {
         emulator: {
             "seconds": seconds_to_restore(emulator, [1000, 10_000]),
-            "cost": emulator_cost(emulator, options.steps),
+            "cost": cost(emulator, options.steps),
         }
         for emulator in _EMULATORS
     }
-    rows = [[name, *row["seconds"].values(), f"{row['cost']:.1%}"] for name, row in result.items()]
-    header = ["", "Seconds after 1,000 games", "After 10,000", "Cost to the emulator"]
+    rows = [
+        [name, *row["seconds"].values(), *(f"{share:.1%}" for share in row["cost"].values())]
+        for name, row in result.items()
+    ]
+    header = [
+        "",
+        "Seconds after 1,000 games",
+        "After 10,000",
+        "Cost to the emulator",
+        "To training",
+    ]
     publish("restoring-time", options, result, [table(header, rows)], {})
 
 
