@@ -46,7 +46,7 @@ class SequenceBatch(NamedTuple):
     """B sequences of burn-in, then T trained steps, then n that only bootstrap."""
 
     trajectory: Trajectory
-    core: jax.Array
+    core: Any
     """[B, ...], the state that the actor held before the first frame."""
     window: Window
     """What followed each of the T · B trained states."""
@@ -97,8 +97,10 @@ class Sequences(Prioritized):
 
     def init(self, example: Row) -> Memory:
         memory = super().init(example._replace(extras=()))
-        lanes, *shape = example.extras.shape
-        cores = jnp.zeros((lanes, self.slots // self._period, *shape))
+        places = self.slots // self._period
+        cores = jax.tree.map(
+            lambda x: jnp.zeros((len(x), places, *x.shape[1:]), x.dtype), example.extras
+        )
         # Blank rows fill the first burn-in, so that a run's very first steps are trained on too.
         ring = memory.ring._replace(head=memory.ring.head + self.settings.burn_in)
         return memory._replace(ring=ring, cores=cores)
@@ -111,7 +113,11 @@ class Sequences(Prioritized):
         stored = row._replace(first=row.first | opening, follows=row.follows & ~opening, extras=())
         ring = rings.add(memory.ring, stored)
         place = jnp.where(slot % period == 0, slot // period, self.slots)  # or past the end
-        cores = memory.cores.at[lane, place].set(row.extras, mode="drop", unique_indices=True)
+        cores = jax.tree.map(
+            lambda store, new: store.at[lane, place].set(new, mode="drop", unique_indices=True),
+            memory.cores,
+            row.extras,
+        )
 
         # This row overwrites what one sequence needs, and may complete another.
         starts = jnp.stack([slot + self._history, slot + 1 - self.span])
@@ -137,7 +143,8 @@ class Sequences(Prioritized):
         lanes = jnp.tile(lane, config.sequence_length)
         window = read_window(ring, lanes, trained.ravel(), self.layout, steps)
         trajectory = rings.trajectory(ring, lane, slot, self.span, self.layout.stack)
-        batch = SequenceBatch(trajectory, memory.cores[lane, slot // self._period], window, weights)
+        core = jax.tree.map(lambda store: store[lane, slot // self._period], memory.cores)
+        batch = SequenceBatch(trajectory, core, window, weights)
         return batch, (indices, window.real[:, 0].reshape(trained.shape))
 
     def update(

@@ -1,0 +1,271 @@
+"""The public front of `Network`: keywords in place of a config, and plain arrays in and out."""
+
+import abc
+import contextlib
+import dataclasses
+import numbers
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax.errors import FlaxError
+from jax.lax import stop_gradient
+from jax.typing import ArrayLike
+
+from jaxrl.errors import JaxrlError, unknown
+from jaxrl.fields import Field
+from jaxrl.networks.config import NetworkConfig
+from jaxrl.networks.context import Context
+from jaxrl.networks.layers import Mode
+from jaxrl.networks.network import Forward, Network, Tree
+from jaxrl.networks.torso import TORSOS
+
+Outputs = TypeVar("Outputs")
+
+_LAYERS = [field.name for field in dataclasses.fields(NetworkConfig)]
+
+
+class _Model(abc.ABC, Generic[Outputs]):
+    """What both networks do. A subclass says what its outputs are."""
+
+    def __init__(
+        self, num_actions: int, fields: Sequence[Field], layers: dict[str, Any], **head: Any
+    ) -> None:
+        self._num_actions, self._head = _whole("num_actions", num_actions, 1), head
+        self._fields, self._config = tuple(fields), _configure(layers)
+        self._given = {name for name, value in layers.items() if value not in (None, (), [], "")}
+        # Jitted here too, since the CPU forms would be compiled anew in every call without it.
+        self._run = jax.jit(self._forward, static_argnums=0)
+
+    def init(self, key: jax.Array, stacks: ArrayLike) -> Tree:
+        """New weights, as nested dicts of arrays, for inputs like `stacks` [B, stack, *frame]."""
+        stacks = self._stacks(stacks, "B")
+        with _naming_arguments():
+            return jax.jit(self._network(stacks).create)(key, stacks[:1])[0]
+
+    def apply(self, params: Tree, stacks: ArrayLike, *, key: jax.Array | None = None) -> Outputs:
+        """The outputs [B, ...] for `stacks` [B, stack, *frame], of a network with no LSTM.
+
+        With a `key`, noisy layers draw separate noise for each stack. Without one they add none.
+        """
+        if self._config.lstm:
+            raise ValueError("a network with an lstm needs its state: call unroll, not apply")
+        stacks = self._stacks(stacks, "B")
+        return self._run(self._network(stacks), params, stacks, None, key)[0]
+
+    def initial_state(self, batch_size: int) -> Any:
+        """The LSTM's cell and output at a game's start, [B, 2, lstm], or () with no LSTM."""
+        network = Network(self._config, False, self._num_actions)
+        return network.blank_core(_whole("batch_size", batch_size, 1))
+
+    def unroll(
+        self,
+        params: Tree,
+        state: Any,
+        stacks: ArrayLike,
+        first: ArrayLike,
+        previous_actions: ArrayLike | None = None,
+        previous_rewards: ArrayLike | None = None,
+        *,
+        burn_in: int = 0,
+        key: jax.Array | None = None,
+    ) -> tuple[Outputs, Any]:
+        """The outputs [T, B, ...] of T steps, and the state after the last. To act, T is 1.
+
+        Args:
+            params: from `init`.
+            state: from `initial_state` or an earlier call, before the first of these steps.
+            stacks: [T, B, stack, *frame].
+            first: [T, B], true where a game starts. The state is cleared before such a step.
+            previous_actions: [T, B], those that led to each step. For `previous_action=True`.
+            previous_rewards: [T, B], perceived on arriving there. For `previous_reward=True`.
+            burn_in: this many steps only warm the state up. No gradient passes through them.
+            key: as for `apply`.
+        """
+        config, stacks = self._config, self._stacks(stacks, "T", "B")
+        shape = steps, batch = stacks.shape[:2]
+        if _whole("burn_in", burn_in, 0) >= steps:
+            raise ValueError(f"burn_in must be below the {steps} steps of stacks, not {burn_in}")
+        if not config.previous_action and previous_actions is None:
+            previous_actions = jnp.zeros(shape, int)
+        if not config.previous_reward and previous_rewards is None:
+            previous_rewards = jnp.zeros(shape)
+        state = _shaped("state", state, (batch, 2, config.lstm)) if config.lstm else ()
+        beside = (
+            _shaped("first", first, shape).astype(bool),
+            _shaped("previous_actions", previous_actions, shape),
+            _shaped("previous_rewards", previous_rewards, shape),
+        )
+
+        def run(params: Tree, state: Any, part: slice) -> tuple[Outputs, Any]:
+            flat = stacks[part].reshape(-1, *stacks.shape[2:])
+            context = Context(state, *(array[part] for array in beside))
+            noise = None if key is None else jax.random.fold_in(key, part.start)
+            outputs, state = self._run(self._network(flat), params, flat, context, noise)
+            return jax.tree.map(lambda x: x.reshape(-1, batch, *x.shape[1:]), outputs), state
+
+        if not burn_in:
+            return run(params, state, slice(0, steps))
+        early, state = stop_gradient(run(stop_gradient(params), state, slice(0, burn_in)))
+        late, state = run(params, state, slice(burn_in, steps))
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts), early, late), state
+
+    @abc.abstractmethod
+    def _outputs(self, seen: Forward) -> Outputs:
+        """What the caller is given of a pass over N stacks. Every array is [N, ...]."""
+
+    def _forward(
+        self, network: Network, params: Tree, stacks: jax.Array, context: Any, key: Any
+    ) -> tuple[Outputs, Any]:
+        mode, key = (Mode.EVALUATE, jax.random.key(0)) if key is None else (Mode.ACT, key)
+        try:
+            with _naming_arguments():
+                seen = network.run(params, {}, stacks, mode, key, context)
+        except FlaxError as error:
+            raise ValueError(
+                f"params do not fit this network with stacks of {stacks.dtype} "
+                f"{stacks.shape[1:]}: they must come from its init, given such stacks"
+            ) from error
+        return self._outputs(seen), seen.core
+
+    def _stacks(self, stacks: ArrayLike, *axes: str) -> jax.Array:
+        stacks = jnp.asarray(stacks)
+        if stacks.ndim <= len(axes) or not stacks.size:
+            expected = ", ".join([*axes, "stack", "*frame"])
+            raise ValueError(f"stacks must have shape [{expected}], not {stacks.shape}")
+        frame = stacks.shape[len(axes) + 1 :]
+        if fields := self._fields:
+            whole = (sum(field.bytes for field in fields),) if fields[1:] else fields[0].shape
+            if frame != whole:
+                raise ValueError(f"stacks must hold frames of {whole} for fields, not {frame}")
+        elif stacks.dtype == jnp.uint8 and len(frame) == 1:
+            # Packed parts, read as numbers, would train without complaint and learn nothing.
+            raise ValueError(
+                "stacks holds rows of bytes: pass fields=games.spec.fields to the network, "
+                "or convert them to floats"
+            )
+        return stacks
+
+    def _network(self, stacks: jax.Array) -> Network:
+        """The module for stacks [N, stack, *frame]."""
+        config, kinds = self._config, [field.kind for field in self._fields]
+        pictures = kinds == ["picture"] if kinds else stacks.dtype == "uint8" and stacks.ndim > 3
+        if "convs" in self._given and not (pictures or "picture" in kinds):
+            raise ValueError(
+                f"convs needs pictures, which are uint8 [H, W] or [H, W, C], but stacks holds "
+                f"frames of {stacks.dtype} {stacks.shape[2:]}"
+            )
+        if "cpu_tuning" not in self._given:
+            config = dataclasses.replace(config, cpu_tuning=_default_platform() == "cpu")
+        return Network(config, pictures, self._num_actions, fields=self._fields, **self._head)
+
+
+class QNetwork(_Model[jax.Array]):
+    """Stacks of frames to Q-values [..., A]. The default layers are those of Nature's DQN.
+
+    Frames of uint8 [H, W] or [H, W, C] are pictures, which it scales and convolves. Any others
+    are flattened and go through `mlp`. With `dueling=True`, Q = V + A − mean_a A.
+
+    Args:
+        num_actions: A.
+        atoms: if given, the outputs are [..., A, atoms], for a distributional loss.
+        fields: `games.spec.fields`, which tells it the parts of a Gymnasium game's frames.
+            An action that such a game masks gets a value of −inf.
+        **layers: the network's settings, such as `convs="16@8/4,32@4/2"`, `dense=(256,)`,
+            `lstm=256`, `dueling=True` or `noisy=True`. `cpu_tuning` is on if JAX's default
+            device is a CPU.
+
+    >>> stacks = jnp.zeros((5, 4, 3))  # B = 5, a stack of 4, and frames of 3 numbers
+    >>> network = QNetwork(2, mlp=(8,), dense=())
+    >>> network.apply(network.init(jax.random.key(0), stacks), stacks).shape
+    (5, 2)
+    """
+
+    def __init__(
+        self,
+        num_actions: int,
+        *,
+        atoms: int | None = None,
+        fields: Sequence[Field] = (),
+        **layers: Any,
+    ) -> None:
+        size = 1 if atoms is None else _whole("atoms", atoms, 1)
+        super().__init__(num_actions, fields, layers, size=size)
+        self._atoms = atoms
+        if atoms and any(field.kind == "mask" for field in fields):
+            raise ValueError("atoms cannot go with fields that mask actions: −inf has no atoms")
+
+    def _outputs(self, seen: Forward) -> jax.Array:
+        return seen.outputs if self._atoms else seen.masked(seen.outputs[..., 0])
+
+
+class PolicyNetwork(_Model[tuple[jax.Array, jax.Array]]):
+    """Stacks of frames to a policy's logits [..., A] and state values [...], from one torso.
+
+    The arguments are those of `QNetwork`, less `atoms` and `dueling`.
+
+    >>> stacks, first = jnp.zeros((7, 5, 1, 3)), jnp.zeros((7, 5), bool)  # T = 7 and B = 5
+    >>> network = PolicyNetwork(2, mlp=(8,), dense=(), lstm=4)
+    >>> params = network.init(jax.random.key(0), stacks[0])
+    >>> (logits, values), state = network.unroll(params, network.initial_state(5), stacks, first)
+    >>> logits.shape, values.shape, state.shape
+    ((7, 5, 2), (7, 5), (5, 2, 4))
+    """
+
+    def __init__(self, num_actions: int, *, fields: Sequence[Field] = (), **layers: Any) -> None:
+        super().__init__(num_actions, fields, layers, policy=True)
+        if self._config.dueling:
+            raise ValueError("dueling is for a QNetwork: a policy has no advantages")
+
+    def _outputs(self, seen: Forward) -> tuple[jax.Array, jax.Array]:
+        return seen.outputs.logits, seen.outputs.values[:, 0]
+
+
+def _configure(layers: dict[str, Any]) -> NetworkConfig:
+    for name in layers:
+        if name not in _LAYERS:
+            raise TypeError(str(unknown("argument", name, _LAYERS)))
+    # Convolutions that the caller has chosen are used as they are.
+    defaults: dict[str, Any] = {"fit_convs": "convs" not in layers}
+    with _naming_arguments():
+        config = NetworkConfig(**defaults | layers)
+        TORSOS[config.torso]  # a misspelt name is refused now, and not at the first pass
+    for name, value in [("norm", "batch"), ("pixels", "foreground")]:
+        if getattr(config, name) == value:
+            raise ValueError(
+                f"{name}={value!r} keeps running statistics, and these networks have only weights"
+            )
+    if config.previous_action and not config.lstm:
+        raise ValueError("previous_action needs an lstm")
+    return config
+
+
+@contextlib.contextmanager
+def _naming_arguments() -> Iterator[None]:
+    """The layers' own messages name flags, such as --head-dense for `head_dense`."""
+    try:
+        yield
+    except JaxrlError as error:
+        message = str(error).replace("raise --frame-size", "use larger frames")
+        message = re.sub(r"--([a-z][a-z-]*)", lambda flag: flag[1].replace("-", "_"), message)
+        raise ValueError(message) from None
+
+
+def _default_platform() -> str:
+    device = jax.default_device.value or jax.default_backend()
+    return getattr(device, "platform", device)
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def _shaped(name: str, value: Any, shape: tuple[int, ...]) -> jax.Array:
+    found = None if value is None else jnp.asarray(value)
+    if found is None or found.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {getattr(found, 'shape', None)}")
+    return found
