@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+export GAME
 
 .PHONY: train test test-slow test-all test-wheel lint docs
 
 train: $(VENV)/.installed
-	$(BIN)/python -m jaxrl.train $(ARGS)
+	$(BIN)/python -m jaxrl.train $(if $(GAME),--game "$$GAME") $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)

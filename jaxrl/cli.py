@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import io
 import os
 import re
@@ -10,14 +11,16 @@ import typing
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal, NoReturn
 
-from jaxrl.agents.q.config import QConfig
-from jaxrl.config.experiment import PLAY_SETTINGS, SHARED, sections
+from jaxrl import __version__
+from jaxrl.config.experiment import PLAY_SETTINGS, SHARED, fields, sections
+from jaxrl.config.presets import NEW_RUNS, PRESETS, default_preset, preset_name
 from jaxrl.devices.compile_cache import keep_compiled_programs
 from jaxrl.errors import Advice, JaxrlError, unknown, warn
-from jaxrl.replay.config import ReplayConfig
-from jaxrl.settings import Name, Section, flag
+from jaxrl.registry import import_plugins
+from jaxrl.settings import Name, Options, Section, flag, show
 
-_PLACEHOLDERS = {int: "N", float: "X", str: "TEXT", Name: "NAME"}
+_PLACEHOLDERS = {int: "N", float: "X", str: "TEXT", Name: "NAME", Options: "KEY=VALUE,..."}
+_USUAL = ("game", "steps", "seed", "stop_at_score", "init_from", "eval_every")
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,10 +30,13 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             prog=f"python -m jaxrl.{command}",
             description=description,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            formatter_class=functools.partial(
+                argparse.RawDescriptionHelpFormatter, max_help_position=26
+            ),
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
+        self.add_argument("--version", action="version", version=f"jaxrl {__version__}")
         # Before Python 3.13, argparse takes -1e3 and -9k for flags.
         self._negative_number_matcher = re.compile(r"-\.?\d")
 
@@ -45,25 +51,51 @@ class Parser(argparse.ArgumentParser):
         With `several`, a flag that takes one value takes one or more.
         """
         for section in kinds:
-            title, _, rest = str(section.__doc__).partition(".")
-            group = self.add_argument_group(title, rest.strip() or None)
+            title, _, rest = str(section.__doc__).replace("%", "%%").partition(".")
+            group = self.add_argument_group(title, " ".join(rest.split()) or None)
             for field in dataclasses.fields(section):
                 if wanted(field.name):
-                    options = _options(field.type, field.metadata["choices"])
-                    if several and "action" not in options:
-                        options.setdefault("nargs", "+")
-                    help = field.metadata["help"].replace("%", "%%")
-                    group.add_argument(flag(field.name), help=help, **options)
+                    self._add_setting(group, field, several)
 
     def add_run_settings(
         self, argv: Sequence[str] | None, without: Collection[str], several: bool = False
     ) -> None:
-        """Flags for all settings. `--help` leaves out the parts' own, which need JAX imported."""
-        self.add_argument("--help-all", action="help", help="also list the flags of every part")
-        self.epilog = "Agents, heads, targets and samplers have flags of their own: see --help-all."
-        brief = {"-h", "--help"}.intersection(sys.argv[1:] if argv is None else argv)
-        kinds = (*SHARED, QConfig, ReplayConfig) if brief else sections()
-        self.add_settings(kinds, lambda name: name not in without, several)
+        """Flags for all settings. `--help` has just the usual ones, and so needs no JAX."""
+        self.add_argument("--help-all", action="store_true", help="every flag, with its value")
+        if not is_brief(argv):
+            import_plugins()
+            self.add_settings(sections(), lambda name: name not in without, several)
+            return
+        shared = {field.name: field for each in SHARED for field in dataclasses.fields(each)}
+        for name in _USUAL:
+            if name not in without:
+                self._add_setting(self, shared[name], several)
+
+    def _add_setting(self, group: Any, field: dataclasses.Field, several: bool) -> None:
+        options = _options(field.type, field.metadata["choices"])
+        if several and "action" not in options:
+            options.setdefault("nargs", "+")
+        group.add_argument(
+            flag(field.name), help=field.metadata["help"].replace("%", "%%"), **options
+        )
+
+    def _show_everything(self, given: dict[str, Any]) -> NoReturn:
+        """The full help, with each setting's value under the preset that the arguments choose."""
+        first = {
+            name: next(iter(v), None) if isinstance(v, list) else v for name, v in given.items()
+        }
+        name = first.get("preset") or default_preset(first.get("game") or first.get("games"))
+        values = NEW_RUNS | PRESETS[name := preset_name(name)].settings
+        for action in self._actions:
+            if action.dest in fields() and action.option_strings:
+                value = values.get(action.dest, fields()[action.dest][1].default)
+                action.help = f"{action.help} [{show(value).replace('%', '%%')}]"
+        presets = "".join(f"\n  {each:16}{preset.summary}" for each, preset in PRESETS.items())
+        self.epilog = (
+            f"In brackets is each setting's value in the preset {name}.\n\npresets:{presets}"
+        )
+        self.print_help()
+        self.exit()
 
     def add_play_arguments(self, games: int) -> None:
         """The arguments of a command that plays a run's agent."""
@@ -85,11 +117,21 @@ class Parser(argparse.ArgumentParser):
     def read(self, argv: Sequence[str] | None) -> dict[str, Any]:
         """The arguments that were given, by name. `--a_b` is read as `--a-b`."""
         words = [_respell(word) for word in (sys.argv[1:] if argv is None else argv)]
+        if is_brief(words):
+            words = ["--version" if "--version" in words else "--help"]
         flags = [name for action in self._actions for name in action.option_strings]
         for word in words:
             if re.match("--.", word) and word.partition("=")[0] not in flags:
                 raise unknown("flag", word.partition("=")[0], flags)
-        return vars(self.parse_args(words))
+        given = vars(self.parse_args(words))
+        if given.pop("help_all", False):
+            self._show_everything(given)
+        return given
+
+
+def is_brief(argv: Sequence[str] | None) -> bool:
+    """Whether the arguments ask for the short help or the version, and so need few flags."""
+    return bool({"-h", "--help", "--version"}.intersection(sys.argv[1:] if argv is None else argv))
 
 
 def run_command(command: Callable[[], object]) -> int:

@@ -44,3 +44,12 @@ def unpack(fields: Sequence[Field], frames: Any) -> list[Any]:
         .reshape(*frames.shape[:-1], *field.shape)
         for field, end in zip(fields, ends, strict=True)
     ]
+
+
+def legal_actions(fields: Sequence[Field], frames: Any) -> Any:
+    """[N, actions] of frames [N, *frame], or None if they hold no mask."""
+    if not fields or fields[-1].kind != "mask":
+        return None
+    legal = unpack(fields, frames)[-1] > 0
+    # A game's last frame may allow nothing, and its values must still be numbers.
+    return legal | ~legal.any(-1, keepdims=True)

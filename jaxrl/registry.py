@@ -4,13 +4,16 @@ import importlib
 import os
 import pkgutil
 import re
+import shlex
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-from jaxrl.errors import JaxrlError, unknown
+from jaxrl.errors import Advice, JaxrlError, unknown
 from jaxrl.settings import Section
 
 T = TypeVar("T")
+OWN_ADVICE = "If it is your own, name its module in JAXRL_PLUGINS."
 
 
 class Part:
@@ -30,30 +33,34 @@ class Part:
 
 
 class Registry(Mapping[str, T]):
-    """The choices of one flag. With `plugins`, an unknown name first imports JAXRL_PLUGINS.
+    """The choices of one flag. An unknown name first imports JAXRL_PLUGINS.
 
     A run folder holds only the name, so opening one never chooses what is imported here.
     """
 
-    def __init__(self, flag: str, built_in: Mapping[str, T | str], plugins: bool = False) -> None:
+    def __init__(self, flag: str, built_in: Mapping[str, T | str]) -> None:
         """A part given as "module:name" is imported when it is used, so `--help` needs no JAX."""
-        self.flag, self._parts, self._built_in = flag, dict(built_in), set(built_in)
-        self._plugins = plugins
+        self.flag, self._parts = flag, dict(built_in)
+        self.origins: dict[str, str] = {}
+        """For each part from outside the package, the module that registered it."""
 
-    def add(self, name: str, part: T) -> None:
+    def add(self, name: str, part: T, origin: str) -> None:
         """Name a part. A later one replaces an earlier, as when a notebook's cell is run again."""
-        if not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
+        if not (isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_-]*", name)):
             raise JaxrlError(f"a name for {self.flag} has a-z, 0-9, _ and -, unlike {name!r}")
-        if name in self._built_in:
+        if name in self and name not in self.origins:
             raise JaxrlError(f"{self.flag} {name} is built in: choose another name")
-        self._parts[name] = part
+        self._parts[name], self.origins[name] = part, origin
+
+    def remove(self, name: str) -> None:
+        """Forget a part that was added."""
+        del self.origins[name], self._parts[name]
 
     def __getitem__(self, name: str) -> T:
-        if name not in self and self._plugins:
+        if name not in self:
             import_plugins()
         if name not in self:
-            advice = " If it is your own, name its module in JAXRL_PLUGINS." * self._plugins
-            raise JaxrlError(f"{unknown(self.flag, name, self)}{advice}")
+            raise JaxrlError(f"{unknown(self.flag, name, self)} {OWN_ADVICE}")
         part = self._parts[name]
         return pkgutil.resolve_name(part) if isinstance(part, str) else part
 
@@ -72,10 +79,26 @@ def plugins() -> list[str]:
     return os.environ.get("JAXRL_PLUGINS", "").replace(",", " ").split()
 
 
+def plugin_advice(modules: list[str]) -> Advice:
+    """For an error in opening a run that recorded these. They are never imported unasked."""
+    return Advice(
+        "The run was trained with plugins. If you trust them, import them first, or set "
+        f"JAXRL_PLUGINS={shlex.quote(','.join(modules))}"
+    )
+
+
 def import_plugins() -> None:
     """Import those."""
     for module in plugins():
         try:
             importlib.import_module(module)
-        except (ImportError, TypeError) as error:
-            raise JaxrlError(f"cannot import {module} of JAXRL_PLUGINS: {error}") from error
+        except Exception as error:
+            kind = (
+                "" if isinstance(error, ImportError | JaxrlError) else f"{type(error).__name__}: "
+            )
+            lines = traceback.extract_tb(error.__traceback__)
+            own = [line for line in lines if line.name == "<module>"]
+            where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+            raise JaxrlError(
+                f"cannot import {module} of JAXRL_PLUGINS: {kind}{error}{where}"
+            ) from error

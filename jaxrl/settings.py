@@ -1,12 +1,13 @@
 """Typed, validated settings: the one place that turns what people type into values."""
 
 import dataclasses
+import json
 import math
 import numbers
 import os
 import types
 import typing
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from decimal import Decimal, DecimalException
 from typing import Any, Literal, NewType, TypeVar
 
@@ -15,6 +16,8 @@ from jaxrl.errors import JaxrlError, unknown
 T = TypeVar("T")
 Name = NewType("Name", str)
 """A key of a `Registry`, typed in any case. It is checked when it is looked up."""
+Options = NewType("Options", str)
+"""Keywords, as the text of a JSON object. They are given as that, as a dict, or as "a=1,b=two"."""
 
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 _FLOAT32_MAX = 3.4e38
@@ -45,10 +48,10 @@ def setting(
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    """A part's settings. Values may be given as text; each is parsed and checked.
+    """A part's settings: subclass it as a frozen dataclass, with a `setting` for each field.
 
-    The first sentence of a subclass's docstring is its title in `--help-all`. Its fields need names
-    that no other section has, and annotations that are types and not text.
+    Values may be given as text; each is parsed and checked. The first sentence of the docstring is
+    its title in `--help-all`. Its fields need names that no other section has.
     """
 
     def __post_init__(self) -> None:
@@ -88,6 +91,17 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def show(value: Any) -> str:
+    """A setting's value, for people."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, tuple):
+        return ",".join(map(str, value)) or "empty"
+    if isinstance(value, int | float):
+        return f"{value:_.12g}" if abs(value) >= 10**5 else f"{value:.12g}"
+    return "none" if value is None else str(value)
+
+
 def parse(name: str, value: Any, kind: Any) -> Any:
     """Read `value` as the annotation `kind`, or raise an error that names the setting."""
     try:
@@ -106,6 +120,8 @@ def parse(name: str, value: Any, kind: Any) -> Any:
         return str(value).lower()
     if kind is Name:
         return parse(name, value, str).lower()
+    if kind is Options:
+        return _options(name, value)
     if kind is bool:
         if str(value).lower() not in _TRUTH:
             raise JaxrlError(f"{flag(name)} must be true or false, not {value!r}")
@@ -122,11 +138,49 @@ def parse(name: str, value: Any, kind: Any) -> Any:
     return int(number)
 
 
+def is_readable(kind: Any) -> bool:
+    """Whether `parse` knows this annotation."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return arguments[1:] == (type(None),) and arguments[0] in (int, float, str)
+    if origin is tuple:
+        return arguments[1:] == (...,) and arguments[0] in (int, float, str)
+    if origin is Literal:
+        return all(isinstance(word, str) and word == word.lower() for word in arguments)
+    return kind in (bool, int, float, str, Name, Options)
+
+
 def count(name: str, value: Any, least: int = 1, most: float = 1e15) -> int:
     """Read an argument that is a whole number within limits, such as `250k`."""
     number = parse(name, value, int)
     _check_limits(name, number, {"at least": least, "at most": most})
     return number
+
+
+def _options(name: str, value: Any) -> str:
+    try:
+        if isinstance(value, str) and value.lstrip().startswith("{"):
+            value = json.loads(value)
+        elif isinstance(value, str):
+            pairs = (pair.split("=", 1) for pair in value.split(",") if pair.strip())
+            value = {key.strip(): _literal(text.strip()) for key, text in pairs}
+        if isinstance(value, Mapping) and all(str(key).isidentifier() for key in value):
+            return json.dumps(dict(value), sort_keys=True)
+    except (ValueError, TypeError, RecursionError):
+        pass
+    raise JaxrlError(
+        f"{flag(name)} takes keywords such as size=5,slippery=false, or a JSON object of numbers, "
+        f"text and lists, not {value!r}"
+    )
+
+
+def _literal(text: str) -> Any:
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except ValueError:
+        if text.startswith(("[", "{", '"')):  # which a comma has cut short
+            raise
+        return text
 
 
 def _items(value: Any) -> list[Any]:

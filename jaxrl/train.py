@@ -2,21 +2,23 @@
 
 import os
 import sys
+import textwrap
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.cli import Parser, run_command
+from jaxrl.cli import Parser, is_brief, run_command
 from jaxrl.config.experiment import Config
 from jaxrl.config.presets import PRESETS
 from jaxrl.devices.cluster import take_cluster
 from jaxrl.errors import JaxrlError
-from jaxrl.training.result import Result
+from jaxrl.training.result import Caller, Result
 
 __all__ = ["Result", "resume", "train"]
 
 PathLike = str | os.PathLike[str]
+Callbacks = Iterable[Callable[[dict[str, Any]], Any]]
 
 
 def train(
@@ -25,83 +27,91 @@ def train(
     out: PathLike | None = None,
     config: PathLike | None = None,
     quiet: bool = False,
+    callbacks: Callbacks = (),
     **settings: Any,
 ) -> Result:
     """Do what `python -m jaxrl.train` does, and return the result.
 
     Args:
-        preset: by default `pong` for Pong and `dqn-fast` for any other game.
+        preset: by default `pong` for Pong, `atari` for any other Atari game, and else `dqn-fast`.
         out: the run folder; by default a new one under `runs/`.
         config: a TOML file of settings.
         quiet: show warnings only.
+        callbacks: functions that each get every line of `metrics.jsonl` as a dict. One that
+            returns `True` stops the run, which is saved and can be resumed.
         settings: any flag, with underscores: `game="Breakout", steps="1M", dueling=True`.
             That includes `coordinator`, `num_hosts`, `host_index` and `slurm`.
+            `game` may be a function that makes a Gymnasium environment.
 
     Raises:
         JaxrlError: for bad input, before any long work, and for a loss that is not finite.
         KeyboardInterrupt: after Ctrl-C, once the run is saved. SIGTERM gives `SystemExit`.
     """
-    return _train(time.monotonic(), preset, out, config, quiet, settings)
+    caller = Caller(quiet, time.monotonic(), functions=_functions(callbacks))
+    return _train(caller, preset, out, config, settings)
 
 
 def resume(
-    folder: PathLike, *, config: PathLike | None = None, quiet: bool = False, **settings: Any
+    folder: PathLike,
+    *,
+    config: PathLike | None = None,
+    quiet: bool = False,
+    callbacks: Callbacks = (),
+    **settings: Any,
 ) -> Result:
     """Continue a run from its newest checkpoint. Arguments and errors are as for `train`.
 
     Only `steps`, `stop_at_score`, `threads`, `device`, `cpu_tuning` and what the run records can be
-    changed.
+    changed. A run on a factory's environments takes that factory again as `game`.
     """
-    return _resume(time.monotonic(), folder, config, quiet, settings)
+    caller = Caller(quiet, time.monotonic(), functions=_functions(callbacks))
+    return _resume(caller, folder, config, settings)
 
 
 # JAX and the emulators are imported inside these, so that --help and most refusals are quick.
 
 
 def _train(
-    started: float,
+    caller: Caller,
     preset: str | None,
     out: PathLike | None,
     file: PathLike | None,
-    quiet: bool,
     settings: dict[str, Any],
-    own_process: bool = False,
 ) -> Result:
     from jaxrl.training.configure import configure
 
     cluster = take_cluster(settings)
     config = configure(preset, _path(file), settings, cluster.hosts)
-    if own_process:
+    if caller.own_process:
         _tune_process(config)
 
-    from jaxrl.training.launch import Caller, start_run
+    from jaxrl.training.launch import start_run
 
-    return start_run(config, _path(out), cluster, Caller(quiet, started, own_process))
+    return start_run(config, _path(out), cluster, caller)
 
 
 def _resume(
-    started: float,
-    path: PathLike,
-    file: PathLike | None,
-    quiet: bool,
-    settings: dict[str, Any],
-    own_process: bool = False,
+    caller: Caller, path: PathLike, file: PathLike | None, settings: dict[str, Any]
 ) -> Result:
+    from jaxrl.envs.factories import give_again
     from jaxrl.storage.folder import RunFolder
     from jaxrl.training.configure import overrides
 
     folder, cluster = RunFolder(Path(path)), take_cluster(settings)
+    saved = folder.read_config()
+    if "game" in settings:
+        settings["game"] = give_again(saved.env.game, settings["game"])
     changes = overrides(_path(file), settings)
     if changes.get("emulator") == "auto":
         del changes["emulator"]  # the run has already chosen
     # Each command asks for spinning anew: a folder may record it from when it was the default.
-    config = folder.read_config().replace(**{"keep_awake": False} | changes)
-    if own_process:
+    config = saved.replace(**{"keep_awake": False} | changes)
+    if caller.own_process:
         _tune_process(config)
 
-    from jaxrl.training.launch import Caller, resume_run
+    from jaxrl.training.launch import resume_run
 
-    return resume_run(folder, config, cluster, Caller(quiet, started, own_process))
+    return resume_run(folder, config, cluster, caller)
 
 
 def _tune_process(config: Config) -> None:
@@ -115,26 +125,38 @@ def _tune_process(config: Config) -> None:
         keep_freed_memory(config.driver.device)
 
 
+def _functions(callbacks: Any) -> list[Callable]:
+    functions = list(callbacks) if isinstance(callbacks, Iterable) else [None]
+    if not all(map(callable, functions)):
+        raise JaxrlError(f"callbacks is a list of functions, not {callbacks!r}")
+    return functions
+
+
 def _path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path).expanduser()
 
 
 def _parser(argv: Sequence[str] | None = ()) -> Parser:
-    presets = "".join(f"\n  {name:16}{preset.summary}" for name, preset in PRESETS.items())
+    presets = textwrap.fill(f"presets: {', '.join(PRESETS)}", 79, break_on_hyphens=False)
     counts = "Counts may be written 1e6, 1_000_000, 1M or 250k, and lists with commas."
-    parser = Parser("train", f"{__doc__}\n{counts}\n\npresets:{presets}")
+    parser = Parser("train", f"{__doc__}\n{counts}\n\n{presets}")
     parser.usage = "%(prog)s [PRESET] [--game G] [--steps N] [--seed S] [--out DIR] [...]"
-    parser.add_argument("preset", nargs="?", metavar="PRESET", help="one of those above")
+    parser.add_argument(
+        "preset", nargs="?", metavar="PRESET", help="a recipe; by default one that suits the game"
+    )
     parser.add_argument("--out", metavar="DIR", help="the run folder; by default under runs/")
     parser.add_argument("--config", metavar="FILE.toml", help="settings, named as the flags are")
     parser.add_argument("--resume", metavar="DIR", help="continue this run, to --steps if given")
     parser.add_argument("--quiet", action="store_true", help="show warnings only")
-    hosts = parser.add_argument_group("Several hosts", "Run the same command on each.")
-    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="where host 0 listens")
-    hosts.add_argument("--num-hosts", metavar="N", help="how many take part")
-    hosts.add_argument("--host-index", metavar="I", help="which this is, from 0")
-    hosts.add_argument("--slurm", action="store_true", help="take those three from srun")
     parser.add_run_settings(argv, without={"preset"})
+    if not is_brief(argv):
+        add = parser.add_argument_group(
+            "Several hosts", "Run the same command on each."
+        ).add_argument
+        add("--coordinator", metavar="HOST:PORT", help="where host 0 listens")
+        add("--num-hosts", metavar="N", help="how many hosts take part")
+        add("--host-index", metavar="I", help="which host this is, from 0")
+        add("--slurm", action="store_true", help="take the hosts and the coordinator from srun")
     return parser
 
 
@@ -149,13 +171,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         preset, out, file, folder = (
             settings.pop(name, None) for name in ("preset", "out", "config", "resume")
         )
-        quiet = settings.pop("quiet", False)
+        caller = Caller(settings.pop("quiet", False), started, own_process)
         if folder is None:
-            return _train(started, preset, out, file, quiet, settings, own_process)
+            return _train(caller, preset, out, file, settings)
         if out is not None and Path(out).resolve() != Path(folder).resolve():
             raise JaxrlError("--resume continues in its own folder: drop --out, or copy it first")
         settings |= {"preset": preset} if preset else {}
-        return _resume(started, folder, file, quiet, settings, own_process)
+        return _resume(caller, folder, file, settings)
 
     return run_command(command)
 

@@ -93,6 +93,9 @@ class Scripted:
         self.t += 1
         return self.script[self.t]
 
+    def numbers(self):
+        return {}
+
     def close(self):
         pass
 

@@ -5,7 +5,7 @@ import typing
 from pathlib import Path
 
 from jaxrl.config.experiment import sections
-from jaxrl.settings import flag
+from jaxrl.settings import flag, show
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
 _OPENING = """# Settings
@@ -16,28 +16,18 @@ Each is a flag of `python -m jaxrl.train`, a key of a config file and a keyword 
 """
 
 
-def _shown(value):
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    if isinstance(value, tuple):
-        return ",".join(map(str, value)) or "empty"
-    if isinstance(value, int | float):
-        return f"{value:,.12g}"
-    return "none" if value is None else value
-
-
 def _row(field):
-    limits = [f"{word} {_shown(limit)}" for word, limit in field.metadata["limits"].items()]
+    limits = [f"{word} {show(limit)}" for word, limit in field.metadata["limits"].items()]
     if typing.get_origin(field.type) is typing.Literal:
         limits = typing.get_args(field.type)
     limits = limits or field.metadata["choices"]
     meaning = field.metadata["help"].replace("|", r"\|")
-    return f"| `{flag(field.name)}` | {_shown(field.default)} | {'; '.join(limits)} | {meaning} |"
+    return f"| `{flag(field.name)}` | {show(field.default)} | {'; '.join(limits)} | {meaning} |"
 
 
 def render():
     lines = [_OPENING]
-    for section, owner in sections().items():
+    for section, owner in sections(outside=False).items():
         title, _, rest = section.__doc__.partition(".")
         about = (f"For `{owner}`." * bool(owner) + rest).strip()
         lines += [f"## {title}\n", *([f"{about}\n"] if about else [])]

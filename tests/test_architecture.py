@@ -49,7 +49,9 @@ PUBLIC = {
     "jaxrl.watch": "Video watch",
     "jaxrl.plot": "plot",
     "jaxrl.sweep": "SweepResult report sweep",
-    "jaxrl.extend": "Scale register_scale register_torso",
+    "jaxrl.extend": "Head Loss ReplayAgent RolloutAgent Sampler Scale Section Target "
+    "register_agent register_head register_sampler register_scale register_target "
+    "register_torso setting",
 }
 
 

@@ -9,14 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from jaxrl import JaxrlError, evaluate, plot, train, watch
-from jaxrl.agents.q.heads import HEADS
-from jaxrl.agents.q.heads.head import Head
+from jaxrl import JaxrlError, __version__, evaluate, plot, train, watch
 from jaxrl.cli import run_command
 from jaxrl.config.experiment import Config, fields, sections
 from jaxrl.config.files import format_settings, read_settings
 from jaxrl.config.presets import PRESETS
-from jaxrl.settings import Section, flag, parse, setting
+from jaxrl.settings import flag, parse
 from jaxrl.training.configure import configure
 from tests.helpers import contents, python
 
@@ -120,32 +118,6 @@ def test_users_text_stays_text_in_a_config(tmp_path):
 def test_no_two_settings_share_a_name():
     names = [field.name for section in sections() for field in dataclasses.fields(section)]
     assert len(names) == len(set(names))
-
-
-def test_a_new_part_brings_its_settings_and_may_not_reuse_a_name(tmp_path, monkeypatch):
-    def name_head(setting_name):
-        own = [(setting_name, int, setting(3, "help"))]
-        section = dataclasses.make_dataclass("Own", own, bases=(Section,), frozen=True)
-        section.__doc__ = "Mine.\n\nIt has two lines."
-        monkeypatch.setitem(HEADS._parts, "own", type("Own", (Head,), {"sections": (section,)}))
-        forget()
-
-    def forget():
-        sections.cache_clear()
-        fields.cache_clear()
-
-    try:
-        name_head("bins")
-        config = configured("--head", "own", "--bins", "1k")
-        assert config.uses("bins") and config.settings()["bins"] == 1000
-        (tmp_path / "c.toml").write_text(format_settings(config), encoding="utf-8")
-        assert configured("--config", tmp_path / "c.toml") == config
-        name_head("atoms")
-        with pytest.raises(JaxrlError, match="SupportConfig and Own both declare atoms"):
-            Config.of({"seed": 1})
-    finally:
-        monkeypatch.undo()
-        forget()
 
 
 def test_the_catch_presets_differ_only_in_scale():
@@ -307,6 +279,71 @@ def test_the_full_help_has_every_part_and_its_flags(capsys):
     text = capsys.readouterr().out
     assert "--head scalar|categorical|quantile|iqn|hl-gauss" in text
     assert [name for name in fields() if flag(name) not in text] == ["preset"]
+    assert all(f"{name:16}{preset.summary}" in text for name, preset in PRESETS.items())
+
+
+@pytest.mark.parametrize(
+    ("argv", "preset", "rate"),
+    [("", "pong", "0.001"), ("ppo", "ppo", "0.00025"), ("--game catch", "dqn-fast", "0.0005")],
+)
+def test_the_full_help_shows_the_chosen_presets_values(argv, preset, rate, capsys):
+    with pytest.raises(SystemExit):
+        train.main(["--help-all", *argv.split()])
+    text = " ".join(capsys.readouterr().out.split())
+    assert f"step size at the start [{rate}]" in text
+    assert f"value in the preset {preset}." in text
+
+
+def test_the_help_is_one_screen_whatever_else_is_typed(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    with pytest.raises(SystemExit):
+        train.main(["ppo", "--epochs", "3", "-h"])
+    text = capsys.readouterr().out
+    assert len(text.splitlines()) <= 30
+    assert all(word in text for word in ("--game", "--steps", "--help-all", *PRESETS))
+
+
+@pytest.mark.parametrize("command", [train, evaluate, plot, watch])
+def test_the_version(command, capsys):
+    with pytest.raises(SystemExit):
+        command.main(["--version"])
+    assert capsys.readouterr().out == f"jaxrl {__version__}\n"
+
+
+def test_an_atari_game_gets_the_general_recipe_with_schedules_that_fit(capsys):
+    usual, longer = configured("--game=alien"), configured("--game=alien", "--steps=2M")
+    assert (usual.run.preset, usual.run.steps, usual.env.sticky) == ("atari", 500_000, 0.25)
+    assert (usual.env.crop, usual.env.actions) == ((0, 0, 0, 0), ("minimal",))
+    for name in PRESETS["atari"].schedules:
+        assert longer.value(name) == 4 * usual.value(name)
+    given = configured("atari", "--steps=2M", "--learning-rate-steps=7")
+    assert given.optimization.learning_rate_steps == 7
+    assert configured("--game=alien", "--learning-rate=3e-4", "--dense=64").run.preset == "atari"
+    assert configured("--game=ExponentialPong").run.preset == "dqn-fast"
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("argv", "reason"),
+    [
+        ("--scale spectral", "only --head scalar"),
+        ("--loss squared", "no use of --loss"),
+        ("--n-step 1", "--final-n-step must be at most"),
+        ("--n-step 7", "would overrule --n-step"),
+        ("--learning-rate 1e-5", "would rise"),
+        ("--max-repeats 2", "--replay prioritized"),
+        ("--agent r2d2 --lstm 8", "not tuned for --agent r2d2"),
+        ("--agent actor-critic", "not for actor-critic"),
+        ("--replay-size 300", "--replay-size must be at least"),
+        ("--rgb --frame-size 160", "free memory"),
+    ],
+)
+def test_flags_that_do_not_fit_that_recipe_get_the_plain_one(argv, reason, capsys, monkeypatch):
+    monkeypatch.setattr("jaxrl.training.misfits.free_memory", lambda: 8e9)
+    config = configured("--game=Breakout", *argv.split())
+    said = capsys.readouterr().err
+    assert "has the preset dqn-fast" in said and reason in said
+    assert config == configured("dqn-fast", "--game=Breakout", *argv.split())
 
 
 def test_commands_keep_compiled_programs_unless_the_user_has_a_cache(tmp_path, monkeypatch):
@@ -341,7 +378,7 @@ def test_the_jaxrl_command_offers_every_subcommand(catch_run):
         return subprocess.run(command, capture_output=True, text=True, env=environment)
 
     assert all(name in jaxrl().stdout for name in ("train", "evaluate", "watch", "plot"))
-    text = jaxrl("train", "--help").stdout
-    assert all(f"{name:16}{preset.summary}" in text for name, preset in PRESETS.items())
+    assert "--dueling" in jaxrl("train", "--help-all").stdout
+    assert jaxrl("--version").stdout == f"jaxrl {__version__}\n"
     assert "mean score" in jaxrl("evaluate", catch_run, "--games", "2").stdout
     assert "Did you mean 'train'" in jaxrl("trian").stderr

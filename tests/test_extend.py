@@ -1,20 +1,126 @@
+"""Parts from outside the package, as the manual writes them."""
+
+import dataclasses
+import json
 import os
+import shlex
+import sys
+from dataclasses import dataclass
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 
-from jaxrl import JaxrlError
+from jaxrl import JaxrlError, losses
+from jaxrl.agents import AGENTS
+from jaxrl.agents.q.heads import HEADS
+from jaxrl.agents.q.targets import TARGETS
 from jaxrl.agents.scales import SCALES
-from jaxrl.extend import Scale, register_scale, register_torso
-from tests.helpers import ROOT, blocks, python, weights_of
+from jaxrl.config.experiment import Config, fields
+from jaxrl.config.files import format_settings
+from jaxrl.evaluate import evaluate, load_policy
+from jaxrl.evaluate import main as evaluate_command
+from jaxrl.extend import (
+    Head,
+    ReplayAgent,
+    Sampler,
+    Scale,
+    Section,
+    Target,
+    register_agent,
+    register_head,
+    register_sampler,
+    register_scale,
+    register_target,
+    register_torso,
+    setting,
+)
+from jaxrl.networks import QNetwork
+from jaxrl.replay import SAMPLERS
+from jaxrl.replay.ring import Row
+from jaxrl.replay.sampler import Layout
+from jaxrl.train import main as train_command
+from jaxrl.train import resume, train
+from jaxrl.training.configure import configure
+from tests.helpers import (
+    CATCH,
+    KEY,
+    ROOT,
+    TINY,
+    assert_same_run,
+    blocks,
+    flags,
+    logged,
+    mostly_slow,
+    python,
+    section_config,
+    weights_of,
+)
+
+PAGE = ROOT / "docs" / "extending.md"
+EXPECTILE, TARGET_AND_SAMPLER, REINFORCE, MY_PARTS, USE = blocks("python", PAGE)
+SMALL = TINY | {"game": "Catch", "quiet": True}
+
+
+def forget():
+    for registry in (AGENTS, HEADS, TARGETS, SAMPLERS, SCALES):
+        for name in list(registry.origins):
+            registry.remove(name)
+    for module in ("expectile", "others", "reinforce"):
+        sys.modules.pop(module, None)
+
+
+@pytest.fixture(autouse=True)
+def plugins(tmp_path, monkeypatch):
+    sources = {"expectile": EXPECTILE, "others": TARGET_AND_SAMPLER, "reinforce": REINFORCE}
+    for name, source in sources.items():
+        (tmp_path / f"{name}.py").write_text(source, encoding="utf-8")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    forget()
+
+
+class QLearner(ReplayAgent):
+    def __init__(self, config, spec):
+        super().__init__(config, spec)
+        self.network = QNetwork(spec.num_actions, mlp=(64,), dense=(64,))
+
+    def init(self, key, stacks):
+        return self.network.init(key, stacks)
+
+    def act(self, params, stacks, key):
+        q = self.network.apply(params, stacks)
+        return q.argmax(-1), q
+
+    def loss(self, params, target, batch, key):
+        q = self.network.apply(params, batch.stacks)
+        ahead = self.network.apply(target, batch.next_stacks)
+        errors = losses.q_learning(q, batch.actions, batch.rewards, batch.discounts, ahead)
+        return {"loss": losses.huber(errors), "td_error": errors}
+
+
+@pytest.mark.slow
+def test_the_manuals_loss_is_swept_and_its_arms_differ(tmp_path):
+    assert len(EXPECTILE.splitlines()) < 40
+    (script,) = blocks("sh", PAGE)
+    export, command = map(shlex.split, script.replace("\\\n", "").splitlines())
+    plugged = os.environ | dict([export[1].split("=")])
+    swept = python(*command[1:], cwd=tmp_path, env=plugged)
+    assert swept.returncode == 0, swept
+    values = {0.1: [], 0.9: []}
+    for manifest in tmp_path.glob("sweeps/expectile/runs/**/run.json"):
+        tau = json.loads(manifest.read_text())["settings"]["expectile"]
+        values[tau].append(logged(manifest.parent, "best_q")[0])
+    assert len(values[0.1]) == len(values[0.9]) == 2
+    assert min(values[0.9]) > max(values[0.1]) + 0.2  # the optimists expect more
 
 
 @pytest.mark.slow
 def test_the_manuals_parts_train_and_a_new_process_finds_them(tmp_path):
-    page = ROOT / "docs" / "extending.md"
-    module, use = blocks("python", page)
-    (tmp_path / "my_parts.py").write_text(module, encoding="utf-8")
-    trained = python("-c", use, cwd=tmp_path)
+    (tmp_path / "my_parts.py").write_text(MY_PARTS, encoding="utf-8")
+    trained = python("-c", USE, cwd=tmp_path)
     assert trained.returncode == 0, trained.stderr
     assert "params.torso.own.Dense_1.kernel" in weights_of(tmp_path / "runs/mine")
 
@@ -23,18 +129,135 @@ def test_the_manuals_parts_train_and_a_new_process_finds_them(tmp_path):
     assert "mean score 1,000.00" in played.stdout, played
 
 
+def test_a_run_records_its_plugins_and_opening_it_imports_none(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("JAXRL_PLUGINS", "expectile")
+    out = tmp_path / "run"
+    assert train_command(flags(**SMALL, head="expectile", expectile=0.7, out=out)) == 0
+    assert "expectile = 0.7" in (out / "config.toml").read_text("utf-8")
+    assert json.loads((out / "run.json").read_text())["plugins"] == ["expectile"]
+
+    forget()
+    monkeypatch.delenv("JAXRL_PLUGINS")
+    assert evaluate_command([str(out)]) == 2
+    assert "JAXRL_PLUGINS=expectile" in capsys.readouterr().err
+    assert "expectile" not in sys.modules
+    monkeypatch.setenv("JAXRL_PLUGINS", "expectile")
+    assert len(evaluate(out, 2).scores) == 2
+    with pytest.raises(JaxrlError, match=r"cannot change --expectile from 0\.7"):
+        resume(out, expectile=0.2)
+
+
+def test_a_run_does_not_need_the_parts_that_it_leaves_unused(capsys):
+    plain = configure("dqn-fast", None, {})
+    __import__("expectile")
+    assert format_settings(configure("dqn-fast", None, {})) == format_settings(plain)
+    assert plain.plugins() == []
+    used = configure("dqn-fast", None, {"head": "expectile"})
+    assert (used.settings()["expectile"], used.plugins()) == (0.5, ["expectile"])
+    configure("dqn-fast", None, {"expectile": 0.9})
+    assert "no use of --expectile (for --head expectile)" in capsys.readouterr().err
+    with pytest.raises(JaxrlError, match="--expectile must be below 1"):
+        Config.of({"expectile": 2})
+
+
+OWN = {
+    "parts": {"head": "expectile", "target": "softmax", "replay": "fresh"},
+    "replay": {"agent": "q-learner", "replay": "prioritized", "target_average": 0.1},
+    "rollout": {"agent": "reinforce", "epochs": 2, "minibatches": 2},
+}
+
+
+def own(case):
+    for module in ("expectile", "others", "reinforce"):
+        __import__(module)
+    register_agent("q-learner", QLearner)
+    return OWN[case]
+
+
+@pytest.mark.parametrize("case", mostly_slow(OWN, quick=["rollout"]))
+def test_own_parts_resume_exactly_on_two_devices_and_play(case, tmp_path):
+    settings = SMALL | own(case) | {"devices": 2}
+    whole = train(**settings, out=tmp_path / "whole").folder
+    train(**settings | {"steps": 200}, out=tmp_path / "halves")
+    assert_same_run(whole, resume(tmp_path / "halves", steps=400, quiet=True).folder)
+    assert len(set(logged(whole, "loss"))) > 2
+    policy = load_policy(whole)
+    assert policy(policy.make_env().reset(seed=0)[0]) in range(3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", OWN)
+def test_own_parts_learn_catch(case, tmp_path):
+    settings = CATCH | own(case) | {"learning_rate": 2e-3, "n_step": 3, "quiet": True}
+    folder = train(game="Catch", **settings | {"steps": 30_000}, out=tmp_path / "run").folder
+    assert evaluate(folder, 50).mean > 0.8
+
+
+def test_a_samplers_weights_are_its_chances():
+    class Recent(Sampler):
+        def weights(self, candidates, steps):
+            return 3.0 * (candidates.ages == 1) + (candidates.rewards == 2)
+
+        def importance(self, chances, steps):
+            return 1 / chances
+
+    sampler = Recent(section_config(replay_size=6, batch_size=2000), 1, Layout(1, 1, 1))
+    no = jnp.zeros(1, bool)
+    rows = [Row(t * jnp.ones(1), t * jnp.ones(1), no, no, ~no, jnp.zeros(1, int)) for t in range(7)]
+    memory = sampler.init(rows[0])
+    for row in rows[:5]:
+        memory = sampler.add(memory, row)
+    batch, indices = jax.jit(sampler.sample)(memory, KEY)
+    # Of four transitions, frame 3's is the newest, and frame 1's leads to the reward of 2.
+    frames = np.asarray(batch.stacks[:, 0])
+    assert set(frames) == {1, 3}
+    assert (frames == 3).mean() == pytest.approx(0.75, abs=0.03)
+    np.testing.assert_allclose(batch.weights, np.where(frames == 3, 1 / 3, 1), rtol=0.03)
+    memory = sampler.update(memory, indices, frames + 1)
+    assert memory.errors.tolist() == [[0, 2, 0, 4, 0, 0]]
+    for row in [*rows[5:], rows[0]]:  # the last of these overwrites frame 1
+        memory = sampler.add(memory, row)
+    assert memory.replays.tolist() == [[0, 0, 0, 1, 0, 0]]
+
+
+def test_an_agents_wrong_shapes_are_named(tmp_path):
+    class Averaged(QLearner):
+        def loss(self, *arguments):
+            return super().loss(*arguments)["loss"].mean()
+
+    class Terse(QLearner):
+        def act(self, *arguments):
+            return super().act(*arguments)[0]
+
+    for agent, message in [(Averaged, r"Averaged\.loss .* \(8,\)"), (Terse, r"Terse\.act")]:
+        register_agent(name := agent.__name__.lower(), agent)
+        with pytest.raises(JaxrlError, match=message):
+            train(**SMALL, agent=name, out=tmp_path / name)
+        assert not (tmp_path / name).exists()
+
+
 def test_an_unknown_name_imports_the_plugins(tmp_path, monkeypatch):
-    source = "from jaxrl.extend import *\nclass Own(Scale): ...\nregister_scale('own', Own)"
-    (tmp_path / "own_scale.py").write_text(source)
-    monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(JaxrlError, match=r"unknown --scale 'own'.*JAXRL_PLUGINS"):
-        SCALES["own"]
-    monkeypatch.setenv("JAXRL_PLUGINS", "own_scale")
-    assert SCALES["own"].__name__ == "Own"
-    del SCALES._parts["own"]
-    monkeypatch.setenv("JAXRL_PLUGINS", "own_scale,no_such_module")
+    with pytest.raises(JaxrlError, match=r"unknown --target 'softmax'.*JAXRL_PLUGINS"):
+        TARGETS["softmax"]
+    monkeypatch.setenv("JAXRL_PLUGINS", "others")
+    assert TARGETS["softmax"].__name__ == "Softmax"
+    monkeypatch.setenv("JAXRL_PLUGINS", "others,no_such_module")
     with pytest.raises(JaxrlError, match="cannot import no_such_module"):
         SCALES["other"]
+    (tmp_path / "broken.py").write_text("\n1 / 0")
+    monkeypatch.setenv("JAXRL_PLUGINS", "broken")
+    with pytest.raises(JaxrlError, match=r"ZeroDivisionError.*broken\.py, line 2"):
+        SCALES["other"]
+
+
+def sampler_with(name, kind=int, declared=None):
+    own = [(name, kind, setting(3, "help") if declared is None else declared)]
+    section = dataclasses.make_dataclass("Own", own, bases=(Section,), frozen=True)
+    return type("Mine", (Sampler,), {"sections": (section,)})
+
+
+class Undecorated(Section):
+    bins: int = setting(3, "help")
 
 
 @pytest.mark.parametrize(
@@ -45,8 +268,32 @@ def test_an_unknown_name_imports_the_plugins(tmp_path, monkeypatch):
         (register_scale, "mine", dict, "subclass"),
         (register_torso, "standard", nn.LayerNorm, "built in"),
         (register_torso, "mine", nn.Dense(3), "module's class"),
+        (register_head, "mine", Head, "has yet to define loss, q_values"),
+        (register_target, "mine", Target, "has yet to define backup"),
+        (register_agent, "mine", Sampler, "ReplayAgent or jaxrl.extend.RolloutAgent"),
+        (register_agent, "dqn", QLearner, "built in"),
+        (register_sampler, "mine", sampler_with("atoms"), "SupportConfig and Own both declare"),
+        (register_sampler, "mine", sampler_with("out"), "cannot be a flag"),
+        (register_sampler, "mine", sampler_with("bins", dict), "must be a bool"),
+        (register_sampler, "mine", sampler_with("bins", declared=3), "as setting"),
+        (register_sampler, "mine", type("M", (Sampler,), {"sections": (Undecorated,)}), "frozen"),
+        (register_sampler, "mine", type("M", (Sampler,), {"sections": Section}), "is a tuple"),
     ],
 )
 def test_a_part_that_cannot_work_is_refused(register, name, part, message):
+    before = fields()
     with pytest.raises(JaxrlError, match=message):
         register(name, part)
+    assert fields() == before
+
+
+def test_a_cell_that_is_run_again_replaces_its_part_even_with_annotations_as_text():
+    for default in (1, 2):
+
+        @dataclass(frozen=True)
+        class Own(Section):
+            mine_size: "int | None" = setting(default, "help")
+
+        register_sampler("mine", type("Mine", (Sampler,), {"sections": (Own,)}))
+        assert Config.of({"replay": "mine"}).value("mine_size") == default
+    assert Config.of({"replay": "mine", "mine_size": "1k"})[Own].mine_size == 1000

@@ -15,16 +15,22 @@ from jaxrl.settings import Name, Section, Sections, setting
 class OptimizerConfig(Section):
     """The optimiser."""
 
-    optimizer: Literal["adam", "rmsprop"] = setting("adam", "the update rule")
-    learning_rate: float = setting(1e-4, "at the start", above=0)
-    final_learning_rate: float | None = setting(
-        None, "reached linearly after --learning-rate-steps; none keeps the rate", least=0
+    optimizer: Literal["adam", "rmsprop"] = setting(
+        "adam", "the rule that turns gradients into updates"
     )
-    learning_rate_steps: int = setting(1_000_000, "length of that schedule", least=1)
+    learning_rate: float = setting(1e-4, "the optimiser's step size at the start", above=0)
+    final_learning_rate: float | None = setting(
+        None, "the learning rate after --learning-rate-steps; none keeps it constant", least=0
+    )
+    learning_rate_steps: int = setting(
+        1_000_000, "steps over which the learning rate moves linearly to its final value", least=1
+    )
     optimizer_eps: float = setting(1e-8, "ε of Adam or RMSprop", above=0)
     rmsprop_decay: float = setting(0.99, "RMSprop: decay of the mean square", least=0, below=1)
     rmsprop_eps_inside: bool = setting(False, "RMSprop: sqrt(ν + ε), not sqrt(ν) + ε")
-    weight_decay: float = setting(0.0, "λ: each update takes rate · λ of every kernel", least=0)
+    weight_decay: float = setting(
+        0.0, "λ: each update shrinks every kernel by the learning rate times λ", least=0
+    )
     clip_grad_value: float | None = setting(None, "clamp each gradient to ± this", above=0)
     clip_grad_norm: float | None = setting(None, "limit the gradient's global norm", above=0)
 
@@ -37,10 +43,15 @@ class OptimizerConfig(Section):
 class ScaleConfig(Section):
     """The value scale: how rewards of any size become targets that a network can learn."""
 
-    scale: Name = setting(Name("clip"), "clip, none, rescale, popart, spectral, or one of your own")
+    scale: Name = setting(
+        Name("clip"),
+        "how rewards become targets: clip, none, rescale, popart, spectral, or your own",
+    )
     reward_min: float | None = setting(None, "lower limit on a reward, under any scale")
     reward_max: float | None = setting(None, "upper limit on a reward, under any scale")
-    rescale_eps: float = setting(1e-3, "rescale: ε of h", least=0)
+    rescale_eps: float = setting(
+        1e-3, "rescale: ε in h(x) = sign(x) (sqrt(abs(x) + 1) − 1) + ε x", least=0
+    )
     normalize_error: bool = setting(
         True,
         "Q-learning by rescale or popart: divide the gradient by the running mean of |δ| / 0.32",
@@ -53,9 +64,11 @@ class ScaleConfig(Section):
         0.0, "spectral: λ_max, the most weight on a frequency's full return", least=0, most=1
     )
     monte_carlo_sigma: float = setting(
-        0.1, "spectral: σ_cut, below which that weight rises", above=0
+        0.1, "spectral: σ_cut, the deviation below which the full return gains weight", above=0
     )
-    monte_carlo_width: float = setting(0.1, "spectral: d in (σ_cut − σ) / d", above=0)
+    monte_carlo_width: float = setting(
+        0.1, "spectral: d in the full return's weight, (σ_cut − σ) / d", above=0
+    )
 
     def check(self) -> None:
         low, high = self.reward_min, self.reward_max
@@ -73,7 +86,9 @@ class ScaleConfig(Section):
 class ReturnConfig(Section):
     """The return."""
 
-    discount: float = setting(0.99, "γ", least=0, most=1)
+    discount: float = setting(
+        0.99, "γ, by which a reward's worth falls with each step of delay", least=0, most=1
+    )
     n_step: int = setting(1, "rewards summed before the bootstrap", least=1, most=1000)
 
 
@@ -81,7 +96,7 @@ class ReturnConfig(Section):
 class DriverConfig(Section):
     """The agent, and what runs it."""
 
-    agent: Name = setting(Name("dqn"), "the algorithm", choices=AGENTS)
+    agent: Name = setting(Name("dqn"), "the learning algorithm", choices=AGENTS)
     workers: int = setting(
         0, "actor threads, which share out --num-envs; 0 is synchronous", least=0, most=256
     )
@@ -92,7 +107,7 @@ class DriverConfig(Section):
         0, "steps between copies of the weights to the actor; 0 is every update", least=0
     )
     device: Literal["auto", "cpu", "gpu", "tpu"] = setting(
-        "auto", "auto is an accelerator if JAX sees one"
+        "auto", "where to compute; auto is an accelerator if JAX sees one"
     )
     devices: int = setting(
         1, "devices, over all hosts, that share the games, replay and batch", least=1, most=4096

@@ -18,18 +18,29 @@ class ExplorationConfig(Section):
     epsilon_schedule: Literal["decay", "ladder", "sine"] = setting(
         "decay", "ε falls, differs by environment, or swings with the games played"
     )
-    epsilon_start: float = setting(1.0, "chance of a random action at first", least=0, most=1)
-    epsilon_final: float = setting(0.01, "that chance in the end", least=0, most=1)
+    epsilon_start: float = setting(
+        1.0, "ε, the chance of a random action, at first", least=0, most=1
+    )
+    epsilon_final: float = setting(
+        0.01, "ε, the chance of a random action, in the end", least=0, most=1
+    )
     epsilon_steps: int = setting(1_000_000, "steps over which ε falls linearly", least=1)
-    epsilon_delay: int = setting(0, "steps before that fall begins", least=0)
+    epsilon_delay: int = setting(0, "steps before ε begins to fall", least=0)
     epsilon_decay: float | None = setting(
-        None, "instead, multiply ε by this after each game past --warmup-games", above=0, most=1
+        None,
+        "multiplies ε after each game past --warmup-games; none is a linear fall",
+        above=0,
+        most=1,
     )
     ladder_exponent: float = setting(
-        7.0, "ladder: environment j of K has ε = start^(1 + this · j / (K − 1))", least=0
+        7.0, "ladder: α, where environment j of K has ε = start^(1 + α j / (K − 1))", least=0
     )
-    sine_games: float = setting(10.0, "sine: s in |start · exp(−g / f) sin(g / s)|", above=0)
-    sine_fade: float = setting(400.0, "sine: f, where g counts games", above=0)
+    sine_games: float = setting(
+        10.0, "sine: s in ε = abs(start · exp(−g / f) sin(g / s)), after g games", above=0
+    )
+    sine_fade: float = setting(
+        400.0, "sine: f in ε = abs(start · exp(−g / f) sin(g / s)), after g games", above=0
+    )
 
 
 def epsilon(config: ExplorationConfig, clock: Clock, warmup_games: int, rungs: Any) -> jax.Array:

@@ -17,7 +17,9 @@ class HoldConfig(Section):
     hold_steps: int = setting(
         1, "most steps for which a random action is held; 1 is ε-greedy", least=1, most=10**5
     )
-    hold_exponent: float = setting(2.0, "μ: it is held for k steps with P(k) ∝ k^−μ", least=0)
+    hold_exponent: float = setting(
+        2.0, "μ: a random action is held for k steps with P(k) ∝ k^−μ", least=0
+    )
 
 
 class Hold(NamedTuple):

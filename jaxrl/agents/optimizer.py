@@ -46,8 +46,12 @@ class Optimizer:
             grads = optax.tree.scale(limit / jnp.maximum(optax.tree.norm(grads), limit), grads)
         directions, state = self._rule.update(grads, state)
         if decay := self._config.weight_decay:  # apart from the gradient, as in AdamW
-            kernels = jax.tree.map_with_path(lambda path, _: path[-1].key == "kernel", params)
+            kernels = jax.tree.map_with_path(_is_kernel, params)
             rule = optax.add_decayed_weights(decay, kernels)
             directions, _ = rule.update(directions, rule.init(params), params)
         rate = self.rate(steps)
         return jax.tree.map(lambda param, d: param - rate * d, params, directions), state
+
+
+def _is_kernel(path: Any, _: jax.Array) -> bool:
+    return jax.tree_util.keystr(path[-1:], simple=True) == "kernel"

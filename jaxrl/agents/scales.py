@@ -175,5 +175,4 @@ class Spectral(Scale):
 SCALES = Registry[type[Scale]](
     "--scale",
     {"clip": Clip, "none": Scale, "rescale": Rescale, "popart": PopArt, "spectral": Spectral},
-    plugins=True,
 )

@@ -19,7 +19,7 @@ from jaxrl.agents.q.targets import TARGETS
 from jaxrl.envs.config import EnvConfig
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.networks.config import NetworkConfig
-from jaxrl.registry import Part
+from jaxrl.registry import Part, Registry, import_plugins
 from jaxrl.replay import SAMPLERS
 from jaxrl.settings import Section, check_divides, setting
 
@@ -35,20 +35,27 @@ class RunConfig(Section):
     """The run: its length, and what it records."""
 
     preset: str = setting("dqn", "the recipe that the other settings started from")
-    steps: int = setting(1_000_000, "agent decisions, over all environments", least=1, most=1e15)
-    seed: int = setting(0, "fixes the games, the weights and every draw", least=0, below=2**32)
+    steps: int = setting(
+        1_000_000, "the run's length: decisions, over all environments", least=1, most=1e15
+    )
+    seed: int = setting(
+        0, "fixes the games, the weights and every random draw", least=0, below=2**32
+    )
     stop_at_score: float | None = setting(
         None, f"stop once the last {RECENT_GAMES} games average this"
     )
-    init_from: str | None = setting(None, "a run folder whose latest weights to start from")
+    init_from: str | None = setting(None, "a run folder or exported agent to take weights from")
     save_every: int = setting(
         100_000, "steps between checkpoints; 0 saves only at the end", least=0
     )
     save_replay: bool = setting(True, "keep replay in checkpoints, as an exact resume needs")
     log_every: int = setting(5000, "steps between lines of metrics.jsonl", least=1)
     tensorboard: bool = setting(True, "also write the logs for TensorBoard")
+    wandb: bool = setting(False, "also send the logs to Weights & Biases")
     eval_every: int = setting(0, "steps between evaluations; 0 is never", least=0)
-    eval_games: int = setting(10, "games in each of those", least=1, most=10**6, needs="eval_every")
+    eval_games: int = setting(
+        10, "games in each evaluation during training", least=1, most=10**6, needs="eval_every"
+    )
     eval_epsilon: float = setting(
         0.001, "chance of a random action in evaluation and videos", least=0, most=1
     )
@@ -62,18 +69,22 @@ class RunConfig(Section):
 SHARED: tuple[type[Section], ...] = (RunConfig, DriverConfig, EnvConfig, NetworkConfig)
 SHARED += (ReturnConfig, ScaleConfig, OptimizerConfig)
 """The sections that every run reads."""
-_REGISTRIES = (AGENTS, HEADS, TARGETS, SAMPLERS)
+_REGISTRIES: tuple[Registry, ...] = (AGENTS, HEADS, TARGETS, SAMPLERS)
 
 
 @dataclass(frozen=True)
 class Config(AgentConfig):
-    """Every setting of a run, those of the parts that it does not use included."""
+    """Every setting of a run, those of the built-in parts that it does not use included.
+
+    A part from outside is left out unless it is used or given a setting, so that a run does not
+    need whatever else happened to be imported when it began.
+    """
 
     def __post_init__(self) -> None:
         driver, envs = self.driver, self.env.num_envs
         check_divides(driver.workers or 1, "--workers", envs, "--num-envs")
         check_divides(driver.devices, "--devices", envs, "--num-envs")
-        for part in self._parts():
+        for part in _parts(self):
             part.check(self)
 
     @functools.cached_property
@@ -83,10 +94,16 @@ class Config(AgentConfig):
     @staticmethod
     def of(settings: Mapping[str, Any]) -> "Config":
         """The config with these settings, by name, and the defaults for the rest."""
-        given: dict[type[Section], dict[str, Any]] = {section: {} for section in sections()}
+        given: dict[type[Section], dict[str, Any]] = {each: {} for each in sections(outside=False)}
         for name, value in settings.items():
-            given[section_of(name)][name] = value
-        return Config(tuple(section(**values) for section, values in given.items()))
+            given.setdefault(section_of(name), {})[name] = value
+        made = AgentConfig(tuple(section(**values) for section, values in given.items()))
+        used = {section for part in _parts(made) for section in part.sections}
+        return Config(tuple(made[each] for each in sections() if each in given or each in used))
+
+    def value(self, name: str) -> Any:
+        """One setting, which for a part that is left out is its default."""
+        return getattr(self[section_of(name)], name)
 
     def settings(self) -> dict[str, Any]:
         """Every setting by name."""
@@ -95,49 +112,90 @@ class Config(AgentConfig):
     def uses(self, name: str) -> bool:
         """Whether a setting is shared, or belongs to one of this run's parts."""
         section = section_of(name)
-        return section in SHARED or any(section in part.sections for part in self._parts())
+        return section in SHARED or any(section in part.sections for part in _parts(self))
 
     def replace(self, **changes: Any) -> "Config":
         """This config with some settings changed."""
         return Config.of(self.settings() | changes)
 
-    def _parts(self) -> list[type[Part]]:
-        agent = AGENTS[self.driver.agent]
-        return [agent, *agent.parts(self)]
+    def plugins(self) -> list[str]:
+        """The modules that this run's parts, its settings and any factory of its game come from."""
+        from jaxrl.agents.scales import SCALES  # these import JAX, which `--help` does without
+        from jaxrl.envs.factories import factory_module
+        from jaxrl.networks.torso import TORSOS
+
+        held, found = set(map(type, self.sections)) - set(sections(outside=False)), []
+        for registry in (*_REGISTRIES, SCALES, TORSOS):
+            for name, module in registry.origins.items():
+                own = getattr(registry[name], "sections", ())
+                if self.value(registry.flag.removeprefix("--")) == name or held.intersection(own):
+                    found.append(module)
+        return sorted({*found, *filter(None, [factory_module(self.env.game)])})
 
 
-@functools.cache
-def sections() -> dict[type[Section], str]:
+def _parts(config: AgentConfig) -> list[type[Part]]:
+    agent = AGENTS[config.driver.agent]
+    return [agent, *agent.parts(config)]
+
+
+def sections(outside: bool = True) -> dict[type[Section], str]:
     """Every section, and the choices that put it to use, as in "--head quantile or iqn".
 
-    This imports all the parts, and with them JAX.
+    This imports all the parts, and with them JAX. Those from `outside` come last.
     """
-    found, defaults = dict.fromkeys(SHARED, ""), AgentConfig()
-    for registry in _REGISTRIES:
-        names: dict[type[Section], list[str]] = {}
-        for name, chosen in registry.items():
-            for part in (chosen, *chosen.parts(defaults)):
-                for section in part.sections:
-                    names.setdefault(section, []).append(name)
-        found |= {key: f"{registry.flag} {' or '.join(each)}" for key, each in names.items()}
-    return found
+    return _sections(_outside_parts() if outside else ())
+
+
+def fields() -> dict[str, tuple[type[Section], dataclasses.Field]]:
+    """Each setting's section and declaration, by name."""
+    return _fields(_outside_parts())
+
+
+def section_of(name: str) -> type[Section]:
+    """The section that declares a setting. Any other name is refused."""
+    if name not in fields():
+        import_plugins()
+    if name not in fields():
+        raise unknown("setting", name, fields())
+    return fields()[name][0]
+
+
+_Named = tuple[tuple[str, str, type[Part]], ...]
+"""Parts, each after its flag and its name."""
+
+
+def _outside_parts() -> _Named:
+    return tuple((each.flag, name, each[name]) for each in _REGISTRIES for name in each.origins)
 
 
 @functools.cache
-def fields() -> dict[str, tuple[type[Section], dataclasses.Field]]:
-    """Each setting's section and declaration, by name."""
+def _sections(outside: _Named) -> dict[type[Section], str]:
+    built_in = [
+        (each.flag, name, each[name])
+        for each in _REGISTRIES
+        for name in each
+        if name not in each.origins
+    ]
+    users: dict[type[Section], dict[str, list[str]]] = {section: {} for section in SHARED}
+    for flag, name, chosen in (*built_in, *outside):
+        for part in (chosen, *chosen.parts(AgentConfig())):
+            for section in part.sections:
+                users.setdefault(section, {}).setdefault(flag, []).append(name)
+    # An agent's default head is the agent's too, and the head's flag is the one to name.
+    last = {section: list(flags.items())[-1:] for section, flags in users.items()}
+    return {
+        section: "".join(f"{flag} {' or '.join(names)}" for flag, names in each)
+        for section, each in last.items()
+    }
+
+
+@functools.cache
+def _fields(outside: _Named) -> dict[str, tuple[type[Section], dataclasses.Field]]:
     found: dict[str, tuple[type[Section], dataclasses.Field]] = {}
-    for section in sections():
+    for section in _sections(outside):
         for field in dataclasses.fields(section):
             if (other := found.setdefault(field.name, (section, field))[0]) is not section:
                 raise JaxrlError(
                     f"{other.__name__} and {section.__name__} both declare {field.name}: rename one"
                 )
     return found
-
-
-def section_of(name: str) -> type[Section]:
-    """The section that declares a setting. Any other name is refused."""
-    if name not in fields():
-        raise unknown("setting", name, fields())
-    return fields()[name][0]

@@ -36,7 +36,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     for key, value in table.items():
         name = key.replace("-", "_")
         try:
-            if isinstance(value, dict):
+            if isinstance(value, dict) and name != "game_options":
                 raise JaxrlError(f"settings are flat keys, so remove the [{key}] header")
             if name in settings:
                 raise JaxrlError(f"{name} is set twice")

@@ -2,12 +2,23 @@
 
 from typing import Any, NamedTuple
 
+from jaxrl.errors import unknown
+
 
 class Preset(NamedTuple):
     """A line for `--help`, and settings by name."""
 
     summary: str
     settings: dict[str, Any]
+    schedules: tuple[str, ...] = ()
+    """The settings that keep their share of a run of another length."""
+
+    def for_steps(self, steps: int) -> dict[str, Any]:
+        """The settings for a run of this length."""
+        lengths = {
+            name: self.settings[name] * steps // self.settings["steps"] for name in self.schedules
+        }
+        return self.settings | {name: max(length, 1) for name, length in lengths.items()}
 
 
 NEW_RUNS: dict[str, Any] = {"reseed_steps": 10_000}
@@ -58,6 +69,36 @@ _PONG = _FAST | {
     "final_learning_rate": 1e-4,
     "learning_rate_steps": 260_000,
 }
+
+_ATARI = _FAST | {
+    "game": "Breakout",
+    "steps": 500_000,
+    "save_every": 250_000,
+    "sticky": 0.25,
+    "fire_on_life": True,
+    "eval_epsilon": 0.01,
+    "convs": "32@3/3,32@4/2",
+    "dense": 256,
+    "previous_action": True,
+    "dueling": True,
+    "head": "quantile",
+    "quantiles": 32,
+    "replay": "prioritized",
+    "replay_size": 300_000,
+    "priority_exponent": 0.5,
+    "importance_exponent": 0,
+    "importance_steps": 0,
+    "target_period": 800,
+    "hold_steps": 100,
+    "n_step": 10,
+    "final_n_step": 3,
+    "anneal_steps": 500_000,
+    "learning_rate": 1e-3,
+    "final_learning_rate": 1e-4,
+    "learning_rate_steps": 500_000,
+}
+del _ATARI["loss"]
+_SCHEDULES = ("anneal_steps", "learning_rate_steps")
 
 _STANDARD = {
     "steps": 10_000_000,
@@ -358,7 +399,10 @@ _A2C_LSTM = _A2C_LONG | {"lstm": 128, "lstm_skip": True, "scale": "clip"}
 
 PRESETS = {
     "pong": Preset("wins Pong in minutes on two CPU cores (the default)", _PONG),
-    "dqn-fast": Preset("a general CPU recipe (the default for any other game)", _FAST),
+    "atari": Preset(
+        "any Atari game on two CPU cores (the default but for Pong)", _ATARI, _SCHEDULES
+    ),
+    "dqn-fast": Preset("a plain, small DQN (the default outside Atari)", _FAST),
     "dqn": Preset("CleanRL's DQN: Nature network, Adam, 1M replay", _STANDARD | {"loss_weight": 2}),
     "dqn-dopamine": Preset("DQN with Dopamine's settings and protocol", _DQN_DOPAMINE),
     "c51": Preset("C51 with Dopamine's settings and protocol", _C51),
@@ -390,3 +434,21 @@ PRESETS |= {
     )
     for task in ("dqn", "catch")
 }
+
+
+def preset_name(typed: str) -> str:
+    """A key of `PRESETS`, typed in any case."""
+    name = typed.lower().replace("_", "-")
+    if name not in PRESETS:
+        raise unknown("preset", typed, PRESETS)
+    return name
+
+
+def default_preset(game: str | None) -> str:
+    """The preset that suits a game. Tasks built on Pong count as no Atari game."""
+    from jaxrl.envs.names import find_game, rom_title  # which imports the emulator
+
+    found = find_game(game or "Pong")
+    if found.name == "Pong":
+        return "pong"
+    return "atari" if found.name == rom_title(found.rom) else "dqn-fast"

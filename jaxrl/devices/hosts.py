@@ -107,17 +107,18 @@ def together() -> Iterator[None]:
 def share_news(finished: list[Outcome], envs: int, signal: int) -> tuple[list[Outcome], int]:
     """The games that have just ended on any host, and any host's signal.
 
-    Each host has `envs` environments, and numbers them from 0.
+    Each host has `envs` environments, and numbers them from 0. A game's `info` stays on its host.
     """
     if jax.process_count() == 1:
         return finished, signal
-    table = np.zeros((envs, len(Outcome._fields) + 1))
+    table = np.zeros((envs, len(Outcome._fields)))
     table[:, -1] = signal
     for outcome in finished:
-        table[outcome.env, :-1] = (1, *outcome[1:])
+        table[outcome.env, :-1] = (1, *outcome[1:-1])
     table = gather(table)
+    infos = {envs * jax.process_index() + outcome.env: outcome.info for outcome in finished}
     outcomes = [
-        Outcome(env, score, int(length), perceived, positive)
+        Outcome(env, score, int(length), perceived, positive, infos.get(env, {}))
         for env, (ended, score, length, perceived, positive, _) in enumerate(table.tolist())
         if ended
     ]

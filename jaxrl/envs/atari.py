@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl.cores import core_count
 from jaxrl.envs.config import SCREEN, EnvConfig
-from jaxrl.envs.names import find_game
+from jaxrl.envs.names import find_game, rom_title
 from jaxrl.envs.step import Spec
 from jaxrl.errors import JaxrlError, unknown
 
@@ -34,7 +34,11 @@ class Protocol(NamedTuple):
 
 def protocol(config: EnvConfig, rom: str) -> Protocol:
     """Work out and check the settings, so that no bad value reaches an emulator."""
-    minimal, legal, _ = _inspect(rom)
+    minimal, legal, _, *offered = _inspect(rom)
+    for name, choices in zip(("mode", "difficulty"), offered, strict=True):
+        if (chosen := getattr(config, name)) not in (None, *choices):
+            listed = ", ".join(map(str, choices))
+            raise JaxrlError(f"{rom_title(rom)} has no --{name} {chosen}: it has {listed}")
     names = _action_names(config.actions, minimal, legal)
     rows = _axis(SCREEN[0], config.crop[0], config.kept[0], config.size[0])
     columns = _axis(SCREEN[1], config.crop[2], config.kept[1], config.size[1])
@@ -57,6 +61,11 @@ def choose_emulator(config: EnvConfig, whole_screen: bool = True) -> Literal["en
         obstacle = "EnvPool always max-pools over two frames: drop --no-max-pool or --frame-skip 1"
     if obstacle and config.emulator == "envpool":
         raise JaxrlError(f"{obstacle}, or use --emulator ale")
+    if config.varied:
+        if obstacle or config.emulator == "ale":
+            reason = obstacle or "ale-py's vector environment has neither: drop --emulator ale"
+            raise JaxrlError(f"--mode and --difficulty need EnvPool. {reason}")
+        return "envpool"
     if config.emulator == "auto":
         return "ale" if obstacle or (whole_screen and rows_lost_on_envpool(config)) else "envpool"
     return config.emulator
@@ -104,14 +113,15 @@ def _axis(screen: int, dropped: int, kept: int, size: int) -> tuple[int, slice]:
 
 
 @functools.cache
-def _inspect(rom: str) -> tuple[tuple[str, ...], tuple[str, ...], int]:
-    """The minimal actions, the legal ones, and the screen's rows."""
+def _inspect(rom: str) -> tuple[tuple[str, ...], tuple[str, ...], int, list[int], list[int]]:
+    """The minimal actions, the legal ones, the screen's rows, the modes and the difficulties."""
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     console = ale_py.ALEInterface()
     console.loadROM(str(ale_py.roms.get_rom_path(rom)))
     sets = console.getMinimalActionSet(), console.getLegalActionSet()
     minimal, legal = (tuple(action.name for action in actions) for actions in sets)
-    return minimal, legal, console.getScreenDims()[0]
+    variants = console.getAvailableModes(), console.getAvailableDifficulties()
+    return minimal, legal, console.getScreenDims()[0], *variants
 
 
 def _action_names(

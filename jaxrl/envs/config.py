@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from jaxrl.envs.factories import name_game
 from jaxrl.errors import JaxrlError
-from jaxrl.settings import Section, setting
+from jaxrl.settings import Options, Section, setting
 
 SCREEN = (210, 160)
 _FRAME_CAP = 108_000
@@ -14,7 +15,15 @@ _FRAME_CAP = 108_000
 class EnvConfig(Section):
     """The game and its protocol. Those marked Atari do nothing elsewhere."""
 
-    game: str = setting("Pong", "an Atari game, a task or a Gymnasium id")
+    game: str = setting("Pong", "an Atari game, a built-in task or a Gymnasium id")
+    game_options: Options = setting(
+        Options("{}"),
+        "Gymnasium: keywords for the id or the factory, such as size=5,slippery=false",
+    )
+    mode: int | None = setting(None, "Atari: the cartridge's game mode; none is its first", least=0)
+    difficulty: int | None = setting(
+        None, "Atari: the console's difficulty switches; none is 0", least=0
+    )
     protocol: Literal["none", "sticky", "noops", "atari100k"] = setting(
         "none", "Atari: a named protocol, which sets --sticky, --noops and the like unless given"
     )
@@ -26,9 +35,13 @@ class EnvConfig(Section):
     noops: int = setting(30, "Atari: most no-op frames before a game", least=0, most=1000)
     fire_on_reset: bool = setting(True, "Atari: press FIRE to start a game")
     fire_on_life: bool = setting(False, "Atari: press FIRE on the step after a lost life")
-    frame_skip: int = setting(4, "Atari: frames per step", least=1, most=100)
+    frame_skip: int = setting(
+        4, "Atari: emulator frames for which each action is repeated", least=1, most=100
+    )
     max_pool: bool = setting(True, "Atari: take the brighter of a step's last two frames")
-    frame_size: tuple[int, ...] = setting((84,), "Atari: side, or height,width", least=8)
+    frame_size: tuple[int, ...] = setting(
+        (84,), "Atari: a frame's side in pixels, or height,width", least=8
+    )
     crop: tuple[int, ...] = setting(
         (0, 0, 0, 0), "Atari: screen pixels to drop at the top,bottom,left,right", least=0
     )
@@ -58,6 +71,10 @@ class EnvConfig(Section):
     point_ends_return: bool = setting(False, "any non-zero reward ends the return")
     reward_scale: float = setting(1.0, "multiplies the rewards that the agent perceives", above=0)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "game", name_game(self.game))
+        super().__post_init__()
+
     def check(self) -> None:
         if len(self.frame_size) not in (1, 2):
             raise JaxrlError("--frame-size takes one number, or two: height,width")
@@ -82,6 +99,11 @@ class EnvConfig(Section):
         """The screen's height and width after the crop."""
         top, bottom, left, right = self.crop
         return SCREEN[0] - top - bottom, SCREEN[1] - left - right
+
+    @property
+    def varied(self) -> bool:
+        """Whether a mode or a difficulty is chosen, so that published scores do not apply."""
+        return self.mode is not None or bool(self.difficulty)
 
     @property
     def step_cap(self) -> int:

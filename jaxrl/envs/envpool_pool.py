@@ -27,6 +27,7 @@ class EnvPoolPool(SubsetPool):
         super().__init__(protocol.spec, len(seeds))
         self._rgb, self._seeds, self._epochs = config.rgb, seeds, np.zeros(len(seeds), np.int64)
         self._pools: dict[int, Any] = {}
+        variant = {"mode": config.mode, "difficulty": config.difficulty}
         self._make = functools.partial(
             envpool.make,
             f"{rom_title(rom)}-v5",
@@ -43,6 +44,7 @@ class EnvPoolPool(SubsetPool):
             full_action_space=True,
             repeat_action_probability=config.sticky,
             num_threads=atari.thread_count(config, len(seeds)),
+            **{name: value for name, value in variant.items() if value is not None},
         )
 
     def reseed(self, ids: np.ndarray, epochs: np.ndarray) -> None:

@@ -120,7 +120,8 @@ class Games:
         self.finished = []
         for env in np.flatnonzero(step.game_over | step.timed_out).tolist():
             score, perceived, positive = self._totals[:, env].tolist()
-            self.finished.append(Outcome(env, score, int(lengths[env]), perceived, positive))
+            length, info = int(lengths[env]), self._pool.numbers(env)
+            self.finished.append(Outcome(env, score, length, perceived, positive, info))
         return step
 
     def _record(self, raw: Raw, first: np.ndarray, lengths: np.ndarray) -> Step:

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import inspect
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,7 +12,8 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl.envs.config import EnvConfig
-from jaxrl.envs.observations import Reader, find_mask
+from jaxrl.envs.factories import find_factory, is_factory
+from jaxrl.envs.observations import MASK, Reader, find_mask
 from jaxrl.envs.packages import forget_last_game
 from jaxrl.envs.pool import Raw
 from jaxrl.envs.step import Spec
@@ -28,6 +31,8 @@ class GymnasiumSingle:
         self._name, self._seed, self._reader = name, seed, reader
         self._missing_masks = config.action_masks and not reader.masked
         self._game = self._steps = 0
+        self._options = json.loads(config.game_options)
+        self._info: Mapping[Any, Any] = {}
         self.spec = reader.spec
         self._env = self._open()
 
@@ -42,13 +47,17 @@ class GymnasiumSingle:
         self._steps += 1
         return self._read(*self._env.step(self._reader.spec.first_action + action))
 
+    def numbers(self) -> dict[str, float]:
+        return dict(_numbers_in(self._info))
+
     def close(self) -> None:
         self._env.close()
 
     def _open(self) -> gymnasium.Env:
-        return _make(self._name)
+        return _make(self._name, self._options)
 
     def _read(self, observation: Any, reward: Any, over: Any, timed_out: Any, info: Any) -> Raw:
+        self._info = info
         try:
             frame = self._frame(observation, info)
             return Raw(frame, *_numbers(reward, over, timed_out, info.get("lives", 0)))
@@ -69,7 +78,7 @@ class DrawnSingle(GymnasiumSingle):
 
     def _open(self) -> gymnasium.Env:
         with _refusing(self._name, "cannot draw itself"):
-            env = _make(self._name, "rgb_array")
+            env = _make(self._name, self._options, "rgb_array")
             env.reset(seed=0)
             screen = as_screen(env.render())
         self.spec = Spec(screen.shape, screen.dtype, self.spec.num_actions)
@@ -82,7 +91,7 @@ class DrawnSingle(GymnasiumSingle):
 def probe(name: str, config: EnvConfig) -> Reader:
     """Try an environment's first step, and so learn how to read it or why it cannot be trained."""
     with _refusing(name, "cannot be made"):
-        env = _make(name)
+        env = _make(name, json.loads(config.game_options))
     with _refusing(name, "cannot be trained"), env:
         actions = env.action_space
         if not isinstance(actions, spaces.Discrete):
@@ -119,17 +128,37 @@ def as_screen(drawn: Any) -> np.ndarray:
     return picture
 
 
-def _make(name: str, render_mode: str | None = None) -> gymnasium.Env:
+def _make(name: str, options: dict[str, Any], render_mode: str | None = None) -> gymnasium.Env:
     if name in TOYS:
         return TOYS[name]()
     # `probe` makes the checks that matter here, and says each in one line.
-    env = gymnasium.make(name, disable_env_checker=True)
-    if render_mode is None:
+    by_id = functools.partial(gymnasium.make, name, disable_env_checker=True)
+    make = find_factory(name) if is_factory(name) else by_id
+    env = make(**options)
+    if not isinstance(env, gymnasium.Env):
+        raise JaxrlError(f"a factory gives one gymnasium.Env, and this gave {type(env).__name__}")
+    if render_mode in (None, env.render_mode):
         return env
     with env:
         if render_mode not in env.metadata.get("render_modes", ()):
             raise JaxrlError(f"it has no {render_mode} render mode")
-    return gymnasium.make(name, disable_env_checker=True, render_mode=render_mode)
+    options = options | {"render_mode": render_mode}
+    try:
+        inspect.signature(make).bind(**options)
+    except TypeError:
+        raise JaxrlError("its factory takes no render_mode") from None
+    return make(**options)
+
+
+def _numbers_in(info: Mapping[Any, Any]) -> Iterator[tuple[str, float]]:
+    """Each single finite number, under its key. A nested key is `outer/inner`."""
+    for key, value in info.items():
+        if isinstance(value, Mapping):
+            yield from ((f"{key}/{inner}", number) for inner, number in _numbers_in(value))
+        elif key != MASK and (np.isscalar(value) or getattr(value, "size", 0) == 1):
+            array = np.asarray(value)
+            if array.dtype.kind in "biuf" and np.isfinite(array):
+                yield str(key), float(array.item())
 
 
 def _first_step(env: gymnasium.Env, action: int) -> Any:

@@ -99,6 +99,8 @@ def describe_protocol(config: EnvConfig, spec: Spec) -> tuple[str, list[str]]:
     parts += ["action masks obeyed" for field in spec.fields if field.kind == "mask"]
     if game.kind == "atari":
         emulator = {"envpool": "EnvPool", "ale": "ale-py"}[atari.choose_emulator(config)]
+        parts += [f"mode {config.mode}"] * (config.mode is not None)
+        parts += [f"difficulty {config.difficulty}"] * bool(config.difficulty)
         parts += [f"skip {config.frame_skip}", f"sticky {config.sticky:g}"]
         parts.append(f"up to {config.noops} no-ops" if config.noops else "no no-ops")
         presses = ["to start"] * atari.protocol(config, game.rom).fire_on_reset

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import gymnasium
 from ale_py import roms
 
+from jaxrl.envs.factories import find_factory, is_factory
 from jaxrl.envs.packages import register_package
 from jaxrl.envs.toys import TOYS
 from jaxrl.errors import JaxrlError, unknown
@@ -33,7 +34,10 @@ class Game(NamedTuple):
 
 
 def find_game(typed: str) -> Game:
-    """Resolve `pong`, `ms_pacman`, `ALE/Pong-v5`, `CartPole-v1` or `module:Custom-v0`."""
+    """Resolve `ms_pacman`, `ALE/Pong-v5`, `CartPole-v1`, `module:Own-v0` or `module.make()`."""
+    if is_factory(typed):
+        find_factory(typed)
+        return Game(typed, "gymnasium")
     typed = typed.removeprefix("ale_py:")
     register_package(typed)
     foreign = {

@@ -43,6 +43,10 @@ class Pool(abc.ABC):
     def close(self) -> None:
         """Release threads and memory."""
 
+    def numbers(self, env: int) -> dict[str, float]:
+        """Whatever else an environment reported at its latest step."""
+        return {}
+
     def replay(self, epochs: np.ndarray, moves: Sequence[Sequence[int]], progress: Progress) -> Raw:
         """On an unused pool, begin each environment's epoch and make its moves."""
         # Those with fewer moves join late, so that all end together.

@@ -40,4 +40,4 @@ def is_dopamines(config: EnvConfig) -> bool:
     """
     actions = tuple(name.lower() for name in config.actions)
     found = config.sticky, config.frame_skip, config.step_cap, actions
-    return found == (0.25, 4, 27_000, ("minimal",))
+    return found == (0.25, 4, 27_000, ("minimal",)) and not config.varied

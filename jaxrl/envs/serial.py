@@ -20,6 +20,9 @@ class Single(Protocol):
     def act(self, action: int) -> Raw:
         """Take one action."""
 
+    def numbers(self) -> dict[str, float]:
+        """Those in the latest step's `info`."""
+
     def close(self) -> None:
         """Release what it holds."""
 
@@ -36,6 +39,9 @@ class SerialPool(SubsetPool):
 
     def reseed(self, ids: np.ndarray, epochs: np.ndarray) -> None:
         self._games[ids] = epochs
+
+    def numbers(self, env: int) -> dict[str, float]:
+        return self._singles[env].numbers()
 
     def close(self) -> None:
         for single in self._singles:

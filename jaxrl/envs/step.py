@@ -1,5 +1,7 @@
 """The one record that every game hands to every agent."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,3 +65,5 @@ class Outcome(NamedTuple):
     length: int
     perceived_score: float
     positive_score: float
+    info: Mapping[str, float] = MappingProxyType({})
+    """The numbers in a Gymnasium environment's last `info`."""

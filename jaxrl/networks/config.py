@@ -27,7 +27,9 @@ class Convolution(NamedTuple):
 class NetworkConfig(Section):
     """The network: convolutions, dense layers, any LSTM, then heads. The default is Nature's."""
 
-    torso: Name = setting(Name("standard"), "standard is --convs or --mlp; or one of your own")
+    torso: Name = setting(
+        Name("standard"), "the network's first layers: standard is --convs or --mlp; or your own"
+    )
     convs: tuple[str, ...] = setting(
         ("32@8/4", "64@4/2", "64@3/1"),
         "convolutions, each channels@kernel/stride; p2 after one max-pools it by 2",
@@ -36,7 +38,7 @@ class NetworkConfig(Section):
         False, "Gymnasium: a picture too small or too large for --convs gets layers that suit it"
     )
     padding: Literal["valid", "same"] = setting(
-        "valid", "of those: none, or zeros so that each divides a side by its stride"
+        "valid", "of the convolutions: none, or zeros so that each divides a side by its stride"
     )
     mlp: tuple[int, ...] = setting(
         (128,),
@@ -44,8 +46,10 @@ class NetworkConfig(Section):
         least=1,
         most=_WIDEST,
     )
-    dense: tuple[int, ...] = setting((512,), "dense layers after those", least=1, most=_WIDEST)
-    lstm: int = setting(0, "width of the LSTM after those; 0 is none", least=0, most=_WIDEST)
+    dense: tuple[int, ...] = setting(
+        (512,), "widths of the dense layers after --convs or --mlp", least=1, most=_WIDEST
+    )
+    lstm: int = setting(0, "width of the LSTM after --dense; 0 is none", least=0, most=_WIDEST)
     previous_action: bool = setting(
         False, "also feed the previous action to --lstm, or else --dense"
     )
@@ -58,7 +62,9 @@ class NetworkConfig(Section):
         "none", "layer norm follows each of --dense; batch norm each of --convs or --mlp"
     )
     pixels: Literal["scaled", "centered", "foreground"] = setting(
-        "scaled", "feed x / 255, (x − its own mean) / 64, or (x − each pixel's running mean) / 32"
+        "scaled",
+        "how pixels are fed: x / 255, (x − its own mean) / 64, or (x − each pixel's running mean)"
+        " / 32",
     )
     init: Literal["uniform", "he", "glorot", "dopamine"] = setting(
         "uniform",
@@ -69,7 +75,8 @@ class NetworkConfig(Section):
     noisy: bool = setting(False, "factorised noise in --dense and the head")
     noise_scale: float = setting(0.5, "σ₀ of noisy layers", above=0)
     precision: Literal["float32", "bfloat16"] = setting(
-        "float32", "of the hidden layers' products; weights, outputs and losses stay float32"
+        "float32",
+        "the type of the hidden layers' products; weights, outputs and losses stay float32",
     )
     cpu_tuning: bool = setting(
         True, "on a CPU, use faster forms of the layers, and let commands tune their process"

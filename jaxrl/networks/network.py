@@ -12,7 +12,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.fields import Field, unpack
+from jaxrl.fields import Field, legal_actions
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Dense, Mode, dense, kernel_init
@@ -96,18 +96,12 @@ class Network(nn.Module):
         (outputs, core), changed = self.apply(
             variables, stacks, mode, context, rngs={"noise": key}, mutable=["batch_stats"]
         )
-        seen = Forward(outputs, changed["batch_stats"], core, self._legal(stacks))
+        seen = Forward(
+            outputs, changed["batch_stats"], core, legal_actions(self.fields, stacks[:, -1])
+        )
         if self.policy:
             return seen._replace(outputs=outputs._replace(logits=seen.masked(outputs.logits)))
         return seen
-
-    @nn.nowrap
-    def _legal(self, stacks: jax.Array) -> jax.Array | None:
-        if not self.fields or self.fields[-1].kind != "mask":
-            return None
-        legal = unpack(self.fields, stacks[:, -1])[-1] > 0
-        # A game's last frame may allow nothing, and its values must still be numbers.
-        return legal | ~legal.any(-1, keepdims=True)
 
     @nn.compact
     def __call__(self, stacks: jax.Array, mode: Mode, context: Context) -> tuple[Any, Any]:

@@ -16,7 +16,7 @@ from jaxrl.networks.layers import Conv, Mode, dense
 from jaxrl.registry import Registry
 from jaxrl.shards import Shards
 
-TORSOS = Registry[Callable[..., nn.Module] | None]("--torso", {"standard": None}, plugins=True)
+TORSOS = Registry[Callable[..., nn.Module] | None]("--torso", {"standard": None})
 
 _BACKGROUND_STEP = 1e-3
 

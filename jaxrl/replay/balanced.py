@@ -30,7 +30,7 @@ class BalancedConfig(Section):
         most=2e9,
     )
     longest_rally: int = setting(
-        1000, "of a longer rally only this many last steps are kept", least=1, most=10**6
+        1000, "the most steps of a rally that replay keeps, from its end", least=1, most=10**6
     )
 
 

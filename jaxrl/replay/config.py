@@ -10,6 +10,10 @@ from jaxrl.settings import Name, Section, setting
 class ReplayConfig(Section):
     """The replay memory."""
 
-    replay: Name = setting(Name("uniform"), "the sampler", choices=SAMPLERS)
-    replay_size: int = setting(1_000_000, "steps kept, over all environments", least=1, most=2e9)
+    replay: Name = setting(
+        Name("uniform"), "how stored steps are drawn for an update", choices=SAMPLERS
+    )
+    replay_size: int = setting(
+        1_000_000, "steps that replay keeps, over all environments", least=1, most=2e9
+    )
     batch_size: int = setting(32, "transitions per update; sequences for r2d2", least=1, most=2**16)

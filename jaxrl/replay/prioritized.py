@@ -23,12 +23,18 @@ _LEAST_PRIORITY = 1e-6
 class PriorityConfig(Section):
     """Prioritized replay."""
 
-    priority_exponent: float = setting(0.6, "α", least=0, most=1)
-    importance_exponent: float = setting(0.4, "β at the start", least=0, most=1)
+    priority_exponent: float = setting(
+        0.6, "α: a transition is drawn in proportion to its error to this power", least=0, most=1
+    )
+    importance_exponent: float = setting(
+        0.4, "β, how fully the loss corrects for prioritized draws, at the start", least=0, most=1
+    )
     importance_steps: int = setting(
         10_000_000, "steps over which β rises to 1; 0 keeps it fixed", least=0
     )
-    importance_games: int = setting(0, "or the games over which it does", least=0)
+    importance_games: int = setting(
+        0, "games over which β rises to 1; 0 leaves it to --importance-steps", least=0
+    )
 
 
 class Memory(NamedTuple):

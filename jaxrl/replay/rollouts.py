@@ -20,7 +20,7 @@ class RolloutConfig(Section):
 
     rollout: int = setting(5, "steps of each environment between updates", least=1, most=10**5)
     epochs: int = setting(1, "passes over each rollout", least=1, most=1000)
-    minibatches: int = setting(1, "updates in each pass", least=1)
+    minibatches: int = setting(1, "updates in each pass over a rollout", least=1)
 
 
 class Rollouts(Part):

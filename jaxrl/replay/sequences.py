@@ -27,8 +27,12 @@ from jaxrl.shards import ALONE, Shards
 class SequenceConfig(Section):
     """R2D2's sequences."""
 
-    burn_in: int = setting(40, "steps that only warm the LSTM up", least=0, most=10**4)
-    sequence_length: int = setting(80, "trained steps after those", least=2, most=10**4)
+    burn_in: int = setting(
+        40, "steps at a sequence's start that only warm the LSTM up", least=0, most=10**4
+    )
+    sequence_length: int = setting(
+        80, "steps of a sequence that are trained on, after --burn-in", least=2, most=10**4
+    )
     sequence_period: int = setting(40, "steps between sequences' starts", least=1)
     priority_mix: float = setting(
         0.9, "η, the largest error's share of a priority", least=0, most=1

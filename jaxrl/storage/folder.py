@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import filelock
 from jaxrl.config.experiment import Config
 from jaxrl.config.files import format_settings, read_settings
 from jaxrl.errors import JaxrlError
+from jaxrl.registry import plugin_advice
 from jaxrl.storage.files import write_text
 from jaxrl.storage.provenance import Provenance
 
@@ -37,7 +39,13 @@ class RunFolder:
     def read_config(self) -> Config:
         """The run's settings, once it is known to be a run that this release can open."""
         self._read_manifest()
-        return Config.of(read_settings(self.config))
+        try:
+            return Config.of(read_settings(self.config))
+        except JaxrlError as error:
+            recorded = map(str, self._recorded("plugins", list))
+            if absent := [name for name in recorded if name not in sys.modules]:
+                error.add_note(plugin_advice(absent))
+            raise
 
     def write_config(self, config: Config) -> None:
         """Record the settings."""

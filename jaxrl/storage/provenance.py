@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxrl.config.experiment import Config
 from jaxrl.cores import usable_cores
 from jaxrl.registry import plugins
 
@@ -22,17 +23,17 @@ class Provenance(NamedTuple):
     plugins: list[str]
 
     @staticmethod
-    def here(device: str, cpu_tuning: bool) -> "Provenance":
-        """Of this process, computing on this kind of device."""
+    def here(device: str, config: Config) -> "Provenance":
+        """Of this process, running `config` on this kind of device."""
         versions = {"python": platform.python_version()}
         for name in _LIBRARIES + _EMULATORS:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[name] = importlib.metadata.version(name)
         machine: dict[str, Any] = {"device": device}
         if device == "cpu":
-            cores = len(usable_cores())
+            cores, cpu_tuning = len(usable_cores()), config.network.cpu_tuning
             machine |= {"processor": _processor(), "cores": cores, "cpu_tuning": cpu_tuning}
-        return Provenance(versions, machine, plugins())
+        return Provenance(versions, machine, list(dict.fromkeys(plugins() + config.plugins())))
 
 
 def _processor() -> str:

@@ -22,6 +22,19 @@ finally:
 _AXES = ("step", "frames", "seconds")
 
 
+def scalars(log: str, row: Row) -> dict[str, float]:
+    """A row of "metrics" or "evaluations" as single numbers, each under its chart's name."""
+    if log == "evaluations":
+        return {"evaluation/score": row["mean"]}
+    found = {}
+    for name, value in row.items():
+        if isinstance(value, list):
+            found |= {f"{name}/{i:02}": item for i, item in enumerate(value)}
+        elif name not in _AXES:
+            found[name if "/" in name else f"train/{name}"] = value
+    return {name: value for name, value in found.items() if isinstance(value, int | float)}
+
+
 class Board:
     """One event file, written afresh from the logs at each start, so that curves never break.
 
@@ -43,16 +56,7 @@ class Board:
 
     def write(self, log: str, row: Row) -> None:
         """Add a row of "metrics" or "evaluations"."""
-        if log == "evaluations":
-            scalars = {"evaluation/score": row["mean"]}
-        else:
-            scalars = {}
-            for name, value in row.items():
-                if isinstance(value, list):
-                    scalars |= {f"{name}/{i:02}": item for i, item in enumerate(value)}
-                elif name not in _AXES:
-                    scalars[f"train/{name}"] = value
-        numbers = {tag: value for tag, value in scalars.items() if isinstance(value, int | float)}
+        numbers = scalars(log, row)
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in numbers.items()]
         when = self._began + row["seconds"]
         self._append(Event(wall_time=when, step=int(row["step"]), summary=Summary(value=values)))

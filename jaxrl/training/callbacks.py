@@ -1,6 +1,8 @@
 """What happens beside training, every so many steps: logging, evaluating, recording and saving."""
 
 import abc
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxrl.config.experiment import RECENT_GAMES
+from jaxrl.devices import hosts
 from jaxrl.devices.programs import Programs
 from jaxrl.playing.evaluation import Played, Player, summarize
 from jaxrl.playing.recording import record
@@ -52,6 +55,8 @@ class Callback(abc.ABC):
     """Under which its time is reported."""
     essential = False
     """Its failure ends the run at once. After any other's, the run is saved first."""
+    stops = False
+    """Once this is set, the run ends as if it had taken all its steps."""
 
     def __init__(self, period: int) -> None:
         """`period` is in steps, and 0 is never."""
@@ -93,6 +98,30 @@ class LogMetrics(Callback):
         if not interrupted and counters.done.get(self.name, 0) < counters.steps:
             counters.done[self.name] = counters.steps
             self(run)
+
+
+class CallFunctions(Callback):
+    """Hands each line of metrics to the caller's own functions, on host 0."""
+
+    name = LogMetrics.name  # so it is due with each line, and a checkpoint knows nothing of it
+
+    def __init__(self, period: int, functions: Sequence[Callable[[dict], Any]]) -> None:
+        super().__init__(period)
+        self._functions = functions
+
+    def __call__(self, run: Run) -> None:
+        try:
+            self.on_end(run, interrupted=False)
+        finally:
+            self.stops = any(hosts.tell(self.stops))
+
+    def on_end(self, run: Run, interrupted: bool) -> None:
+        rows, run.journal.unread = run.journal.unread, []
+        for row in rows if jax.process_index() == 0 else ():
+            for function in self._functions:
+                answer = function(copy.deepcopy(row))
+                # Not whatever is true: a lambda returns what its logging library does.
+                self.stops |= isinstance(answer, bool | np.bool_) and bool(answer)
 
 
 class Evaluate(Callback):

@@ -1,19 +1,22 @@
 """From a preset, a config file and flags to one config. Each beats the one before it."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
 
 from jaxrl.config.experiment import Config, section_of, sections
 from jaxrl.config.files import read_settings
-from jaxrl.config.presets import NEW_RUNS, PRESETS
+from jaxrl.config.presets import NEW_RUNS, PRESETS, default_preset, preset_name
 from jaxrl.envs import atari
+from jaxrl.envs.factories import name_game
 from jaxrl.envs.names import find_game
 from jaxrl.envs.protocols import with_protocol
 from jaxrl.errors import JaxrlError, unknown, warn
 from jaxrl.registry import import_plugins
 from jaxrl.settings import Name, flag, parse
 from jaxrl.storage.folder import RunFolder
+from jaxrl.training.misfits import misfit
 
 # What a run does not inherit from the one that gives its first weights.
 _MACHINE = {"emulator": "auto", "device": "auto", "devices": 1, "keep_awake": False}
@@ -38,9 +41,9 @@ def configure(
     if inherited and "preset" not in chosen:
         base = inherited | _MACHINE | {"reseed_steps": NEW_RUNS["reseed_steps"]}
     else:
-        default = "pong" if chosen.get("game", "Pong") == "Pong" else "dqn-fast"
-        chosen["preset"] = name = chosen.get("preset", default)
-        base = NEW_RUNS | PRESETS[name].settings
+        if "preset" not in chosen:
+            chosen["preset"] = _fitting_preset({"devices": hosts} | chosen)
+        base = _preset_settings(chosen["preset"], chosen)
         base |= {name: inherited[name] for name in _READING} if inherited else _reading(chosen)
     if first_release:
         base = {name: value for name, value in base.items() if name not in NEW_RUNS}
@@ -49,8 +52,8 @@ def configure(
     if short and "learning_rate_steps" not in chosen:
         config = config.replace(learning_rate_steps=config.run.steps)
     # A file may be a run's own, which lists every setting. So only its changes count as given.
-    usual, settings = Config.of(base).settings(), config.settings()
-    given = [name for name in settings if name in flags or settings[name] != usual[name]]
+    usual, settings = Config.of(base).value, config.settings()
+    given = [name for name in settings if name in flags or settings[name] != usual(name)]
     if idle := [name for name in given if not config.uses(name)]:
         listed = (f"{flag(name)} (for {sections()[section_of(name)]})" for name in idle)
         warn(f"This run makes no use of {', '.join(listed)}.")
@@ -66,7 +69,7 @@ def overrides(file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
     layers = [with_protocol(read_settings(file) if file else {}), with_protocol(flags)]
     if named := [layer for layer in layers if "game" in layer]:
         layer = named[-1]  # a game that is overridden brings nothing
-        game = find_game(parse("game", layer["game"], str))
+        game = find_game(parse("game", name_game(layer["game"]), str))
         layer["game"] = game.name
         if game.sticky is not None:
             layer.setdefault("sticky", game.sticky)
@@ -78,6 +81,24 @@ def overrides(file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def _preset_settings(name: str, chosen: dict[str, Any]) -> dict[str, Any]:
+    preset = PRESETS[name]
+    if "steps" not in chosen:
+        return NEW_RUNS | preset.settings
+    return NEW_RUNS | preset.for_steps(parse("steps", chosen["steps"], int))
+
+
+def _fitting_preset(chosen: dict[str, Any]) -> str:
+    """The game's default, or `dqn-fast` where that takes these settings and `atari` does not."""
+    name = default_preset(chosen.get("game"))
+    if name != "atari":
+        return name
+    if reason := misfit(*(_preset_settings(each, chosen) for each in (name, "dqn-fast")), chosen):
+        warn(f"This run has the preset dqn-fast, since its flags do not fit atari: {reason}.")
+        return "dqn-fast"
+    return name
+
+
 def _reading(chosen: dict[str, Any]) -> dict[str, bool]:
     """Layers that the user has chosen for a Gymnasium game are used as they are."""
     if find_game(chosen.get("game", "Pong")).kind != "gymnasium":
@@ -87,9 +108,8 @@ def _reading(chosen: dict[str, Any]) -> dict[str, bool]:
 
 
 def _preset_name(typed: str) -> str:
-    name = typed.lower().replace("_", "-")
-    if name in PRESETS:
-        return name
+    with contextlib.suppress(JaxrlError):
+        return preset_name(typed)
     if os.path.isfile(RunFolder(Path(typed)).manifest):  # noqa: PTH113 (any text is safe here)
         raise JaxrlError(f"{typed} is a run, not a preset. To continue it, use --resume {typed}")
     try:

@@ -29,6 +29,8 @@ class Counters:
     average: float = 0.0
     sums: dict[str, Any] = field(default_factory=dict)
     summed: int = 0
+    infos: dict[str, list[float]] = field(default_factory=dict)
+    """The sum and the count of each number in the `info` of the games since the last report."""
     best_score: float | None = None
     best_step: int | None = None
     best_by: str | None = None
@@ -66,6 +68,9 @@ class Counters:
         self.games += 1
         self.recent = [*self.recent, [getattr(outcome, kind) for kind in _KINDS]][-RECENT_GAMES:]
         self.average = _DECAY * self.average + (1 - _DECAY) * outcome.score
+        for name, number in outcome.info.items():
+            total, count = self.infos.get(name, (0.0, 0))
+            self.infos[name] = [total + number, count + 1]
 
     def add_update(self, metrics: dict[str, np.ndarray]) -> None:
         """Count an update."""
@@ -81,5 +86,6 @@ class Counters:
             row |= dict(zip(_KINDS, np.mean(self.recent, axis=0).tolist(), strict=True))
             row["debiased_score"] = self.debiased_score
         row |= {name: np.divide(total, self.summed).tolist() for name, total in self.sums.items()}
-        self.sums, self.summed = {}, 0
+        row |= {f"info/{name}": total / count for name, (total, count) in self.infos.items()}
+        self.sums, self.summed, self.infos = {}, 0, {}
         return row

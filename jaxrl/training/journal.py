@@ -1,4 +1,4 @@
-"""A run's record of games, metrics and evaluations, in its logs and for TensorBoard."""
+"""A run's record of games, metrics and evaluations, in its logs and for any dashboards."""
 
 import time
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from jaxrl.storage.folder import RunFolder
 from jaxrl.storage.logs import Logs
 from jaxrl.storage.rows import Row
 from jaxrl.storage.tensorboard import Board
+from jaxrl.storage.wandb import WandbRun
 from jaxrl.training.counters import Counters
 
 # Metrics stay on the device until they are logged, or until this many updates have piled up.
@@ -36,7 +37,13 @@ class Journal:
         self._frames_per_step = frames_per_step(config.env)
         self._pending: list[Metrics] = []
         self._logs = Logs(folder, counters.steps, counters.lines, warn)
-        self._board = Board(folder, self.seconds) if config.run.tensorboard else None
+        self._boards: list[Board | WandbRun] = []
+        if config.run.tensorboard:
+            self._boards.append(Board(folder, self.seconds))
+        if config.run.wandb and jax.process_index() == 0:
+            self._boards.append(WandbRun(folder, config))
+        self.unread: list[Row] = []
+        """Lines of metrics that the caller's callbacks have yet to get."""
 
     @property
     def seconds(self) -> float:
@@ -67,8 +74,10 @@ class Journal:
         steps = self._counters.steps
         stamp = {"step": steps, "frames": steps * self._frames_per_step, "seconds": self.seconds}
         self._logs.write(log, stamp | row)
-        if self._board and log != "games":
-            self._board.write(log, stamp | row)
+        if log == "metrics":
+            self.unread.append(stamp | row)
+        for board in self._boards if log != "games" else ():
+            board.write(log, stamp | row)
 
     def commit(self) -> None:
         """Force the logs to the disk, and bring the counters up to date for a checkpoint."""
@@ -78,8 +87,8 @@ class Journal:
     def close(self) -> None:
         """Release the logs."""
         self._logs.close()
-        if self._board:
-            self._board.close()
+        for board in self._boards:
+            board.close()
 
 
 def diverged(what: str, steps: int) -> DivergedError:

@@ -7,10 +7,11 @@ import re
 import tempfile
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
+from jaxrl.agents.interface import Clock
 from jaxrl.config.experiment import Config
 from jaxrl.devices import hosts
 from jaxrl.devices.affinity import pin_xla_threads
@@ -25,29 +26,20 @@ from jaxrl.storage.logs import check_logs
 from jaxrl.storage.plots import plot_runs
 from jaxrl.storage.provenance import Provenance
 from jaxrl.storage.snapshots import Snapshots
+from jaxrl.storage.wandb import check_wandb
 from jaxrl.storage.weights import read_weights
 from jaxrl.training import resuming
-from jaxrl.training.callbacks import Evaluate, LogMetrics, RecordVideo, Run, Save
+from jaxrl.training.callbacks import CallFunctions, Evaluate, LogMetrics, RecordVideo, Run, Save
 from jaxrl.training.checkpoints import read_checkpoint
 from jaxrl.training.display import Display
 from jaxrl.training.journal import Journal
 from jaxrl.training.loop import Loop
 from jaxrl.training.messages import farewell, introduce, saved_despite_error
-from jaxrl.training.result import Result
+from jaxrl.training.result import Caller, Result
 from jaxrl.training.signals import Signals
 from jaxrl.training.state import State, fresh_state
 from jaxrl.training.timing import Stopwatch
 from jaxrl.training.unused import unused_warning
-
-
-class Caller(NamedTuple):
-    """How a run was asked for."""
-
-    quiet: bool
-    started: float
-    """On the monotonic clock."""
-    own_process: bool
-    """By a command, which may tune its process, and not by a call from Python."""
 
 
 def start_run(config: Config, out: Path | None, cluster: Cluster, caller: Caller) -> Result:
@@ -118,8 +110,13 @@ def _own_folder(folder: RunFolder, stack: contextlib.ExitStack) -> RunFolder:
 def _prepare(config: Config) -> Programs:
     programs = Programs(config)
     check_fits(programs)
+    if config.plugins():  # so that a fault in an outside part's loss comes before any work
+        clock = programs.clock(Clock(0, 0))
+        programs.learn.eval_shape(programs.learner_shape, programs.memory_shape, clock)
     if config.run.video_every:
         check_recordable(config.env)
+    if config.run.wandb and jax.process_index() == 0:
+        check_wandb()
     return programs
 
 
@@ -134,7 +131,7 @@ def _initial_weights(programs: Programs) -> Any:
 
 def _provenance(programs: Programs) -> Provenance:
     device = programs.placement.local[0].device_kind
-    return Provenance.here(device, programs.config.network.cpu_tuning)
+    return Provenance.here(device, programs.config)
 
 
 def _train(
@@ -151,6 +148,7 @@ def _train(
     # Saving comes last, so that a checkpoint holds what the others did at its step.
     callbacks = [
         LogMetrics(settings.log_every),
+        CallFunctions(settings.log_every, caller.functions),
         Evaluate(settings.eval_every),
         RecordVideo(settings.video_every),
         save,

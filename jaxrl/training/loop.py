@@ -54,12 +54,12 @@ class Loop:
         self._driver.close()
 
     def _train(self) -> None:
-        settings, counters = self._config.run, self._counters
+        counters = self._counters
         if self._state.games and self._state.games.pending is not None:
             before = Clock(counters.steps - self._config.env.num_envs, counters.games)
             self._finish_step(self._programs.plan(before, counters.clock))
         self._call_back()  # a signal may have cut them short before a resume
-        while counters.steps < settings.steps and not counters.reached(settings.stop_at_score):
+        while not self._finished():
             # Several hosts stop only once they have all heard why.
             if self._stopping or (self._signals.alone and (self._signals.received or self.fault)):
                 raise Interrupted
@@ -68,6 +68,13 @@ class Loop:
             self._call_back()
             if self._ready:  # so that the times leave out warm-up and compilation
                 self._stopwatch.follow(counters.steps)
+
+    def _finished(self) -> bool:
+        settings, counters = self._config.run, self._counters
+        stopped = any(callback.stops for callback in self._callbacks)
+        return (
+            stopped or counters.steps >= settings.steps or counters.reached(settings.stop_at_score)
+        )
 
     def _call_back(self) -> None:
         counters = self._counters

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 
+from jaxrl.agents import AGENTS
 from jaxrl.agents.q.config import QConfig
 from jaxrl.config.experiment import RECENT_GAMES, Config
 from jaxrl.devices.capacity import format_bytes, tree_bytes
@@ -50,7 +51,9 @@ def farewell(result: Result, config: Config, interrupted: bool) -> str:
     if result.score is not None:
         score = f"{result.score:,.2f} over the last {min(result.games, RECENT_GAMES)} games"
     resume, longer = f"python -m jaxrl.train --resume {where}", 2 * config.run.steps
-    if not interrupted:
+    if not interrupted and (
+        result.steps >= config.run.steps or config.run.stop_at_score is not None
+    ):
         resume += f" --steps {longer}"
         resume += f" --learning-rate-steps {longer}" * config.optimization.runs_out(longer)
         resume += "" if config.run.stop_at_score is None else " --stop-at-score none"
@@ -111,6 +114,9 @@ def _times(shape: tuple[int, ...]) -> str:
 
 def _network(programs: Programs) -> str:
     config, params = programs.config, programs.learner_shape.weights.params
+    count = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))
+    if config.driver.agent in AGENTS.origins:
+        return f"{config.driver.agent}'s own: {count:,} parameters"
     network, built = config.network, str(jax.tree.structure(params))
     pictures: list = [field for field in programs.spec.fields if field.kind == "picture"]
     convs = [" ".join(map(str, convolutions(network, each))) for each in pictures or [None]]
@@ -124,5 +130,4 @@ def _network(programs: Programs) -> str:
     parts = [f"{name} {' '.join(map(str, sizes))}" for name, sizes in layers.items() if sizes]
     if config.uses("head"):
         parts.append(f"{'dueling ' * network.dueling}{config[QConfig].head} head")
-    count = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))
     return f"{', '.join(parts) or 'linear'}: {count:,} parameters"

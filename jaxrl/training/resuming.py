@@ -21,14 +21,14 @@ _CHANGEABLE |= {"threads", "device", "cpu_tuning"}
 def check_settings(folder: RunFolder, config: Config) -> None:
     """Refuse a change to the run, whether it comes from a flag or from its config.toml."""
     saved = folder.read_config()
-    before = (folder.first_config() or saved).settings()
+    before = (folder.first_config() or saved).value
     # A rate that has fallen to 0 can be of no further use unless its schedule is lengthened.
     mendable = {"learning_rate_steps"} if config.optimization.final_learning_rate == 0 else set()
     for name, value in config.settings().items():
-        if value != before[name] and name not in _CHANGEABLE | mendable:
-            edited = f"undo that edit of {folder.config}, or " * (value == saved.settings()[name])
+        if value != before(name) and name not in _CHANGEABLE | mendable:
+            edited = f"undo that edit of {folder.config}, or " * (value == saved.value(name))
             raise JaxrlError(
-                f"a resume cannot change {flag(name)} from {before[name]} to {value}: "
+                f"a resume cannot change {flag(name)} from {before(name)} to {value}: "
                 f"{edited}start a new run, with --init-from to keep the weights"
             )
     if config.env.emulator == "envpool" and not envpool_installed():

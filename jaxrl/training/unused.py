@@ -36,9 +36,9 @@ def unused_warning(config: Config, spec: Spec) -> list[str]:
 
 def unused_settings(config: Config, spec: Spec) -> list[str]:
     """Of those that differ from the preset's and belong to this run's parts."""
-    usual = Config.of(NEW_RUNS | PRESETS[config.run.preset].settings).settings()
+    usual = Config.of(NEW_RUNS | PRESETS[config.run.preset].for_steps(config.run.steps)).value
     settings = config.settings()
-    changed = [name for name in settings if settings[name] != usual[name] and config.uses(name)]
+    changed = [name for name in settings if settings[name] != usual(name) and config.uses(name)]
     # Neither changes what is computed, and without them tracing is quick and needs no mesh.
     plain = config.replace(cpu_tuning=False, devices=1)
     own, unused = _behaviour(plain, spec), []
@@ -47,7 +47,7 @@ def unused_settings(config: Config, spec: Spec) -> list[str]:
             idle = not _applies(config, name)
         else:
             own, replayed = itertools.tee(own)
-            idle = name not in _IMPLIED and _same_without(plain, spec, name, usual[name], replayed)
+            idle = name not in _IMPLIED and _same_without(plain, spec, name, usual(name), replayed)
         unused += [name] * idle
     return unused
 
@@ -58,7 +58,7 @@ def _applies(config: Config, name: str) -> bool:
     kind = declared["help"].partition(":")[0].lower()
     if kind in ("atari", "gymnasium"):
         return find_game(config.env.game).kind == kind
-    return not declared["needs"] or bool(config.settings()[declared["needs"]])
+    return not declared["needs"] or bool(config.value(declared["needs"]))
 
 
 def _same_without(config: Config, spec: Spec, name: str, usual: Any, own: Iterator[Any]) -> bool:

@@ -10,9 +10,15 @@ from jaxrl.settings import Section, setting
 class PolicyConfig(Section):
     """The actor-critic."""
 
-    advantage: Literal["gae", "n-step"] = setting("gae", "n-step takes its n from --n-step")
-    gae_lambda: float = setting(0.95, "λ", least=0, most=1)
-    normalize_advantages: bool = setting(False, "to mean 0 and deviation 1 in each minibatch")
+    advantage: Literal["gae", "n-step"] = setting(
+        "gae", "how advantages are estimated; n-step takes its n from --n-step"
+    )
+    gae_lambda: float = setting(
+        0.95, "λ, from 0 for one-step advantages to 1 for whole returns", least=0, most=1
+    )
+    normalize_advantages: bool = setting(
+        False, "scale the advantages to mean 0 and deviation 1 in each minibatch"
+    )
     entropy_weight: float = setting(0.01, "bonus for the policy's entropy", least=0)
     value_weight: float = setting(0.25, "weight of the mean squared value error", least=0)
     clip_ratio: float | None = setting(None, "PPO's ε; none is the policy gradient", above=0)

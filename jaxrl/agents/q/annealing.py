@@ -18,11 +18,15 @@ from jaxrl.settings import Section, setting
 class AnnealConfig(Section):
     """Schedules for n and γ. They start from --n-step and --discount, and again at each reset."""
 
-    final_n_step: int | None = setting(None, "to which n falls; none keeps it", least=1)
-    final_discount: float | None = setting(
-        None, "to which γ moves; none keeps it", least=0, below=1
+    final_n_step: int | None = setting(
+        None, "the value to which --n-step falls; none keeps it constant", least=1
     )
-    anneal_steps: int = setting(100_000, "steps over which they do", least=1)
+    final_discount: float | None = setting(
+        None, "the value to which --discount moves; none keeps it constant", least=0, below=1
+    )
+    anneal_steps: int = setting(
+        100_000, "steps over which --n-step and --discount reach their final values", least=1
+    )
 
 
 class Annealing(Part):

@@ -12,8 +12,10 @@ from jaxrl.settings import Name, Section, setting
 class QConfig(Section):
     """Q-learning."""
 
-    head: Name = setting(Name("scalar"), "what the network predicts", choices=HEADS)
-    target: Name = setting(Name("greedy"), "what it bootstraps from", choices=TARGETS)
+    head: Name = setting(Name("scalar"), "what a Q-network predicts for each action", choices=HEADS)
+    target: Name = setting(
+        Name("greedy"), "the policy that Q-learning bootstraps from", choices=TARGETS
+    )
     loss_weight: float = setting(1.0, "multiplies the batch's mean loss", above=0)
     won_discount: float | None = setting(
         None, "balanced replay: γ in won rallies; none is --discount", least=0, most=1
@@ -26,12 +28,14 @@ class UpdateConfig(Section):
 
     warmup: int = setting(80_000, "steps played before learning starts", least=0)
     warmup_games: int = setting(0, "games played before learning starts", least=0)
-    period_unit: Literal["steps", "games"] = setting("steps", "unit of the two periods below")
+    period_unit: Literal["steps", "games"] = setting(
+        "steps", "the unit of --update-period and --target-period"
+    )
     update_period: int = setting(4, "period of learning, counted over all environments", least=1)
     target_period: int = setting(1000, "period of the copy to the target network", least=1)
     target_average: float = setting(
         0.0,
-        "instead of copies, each update moves the target this share of the way",
+        "the share of the way that each update moves the target network; 0 copies it instead",
         least=0,
         most=1,
     )
@@ -39,8 +43,15 @@ class UpdateConfig(Section):
     max_repeats: int = setting(
         1, "most updates on one batch, while its loss is above a threshold", least=1, most=1000
     )
-    repeat_loss_start: float = setting(1.0, "that threshold at first", least=0)
-    repeat_loss_final: float = setting(0.3, "that threshold in the end", least=0)
+    repeat_loss_start: float = setting(
+        1.0, "the loss above which --max-repeats repeats an update, at first", least=0
+    )
+    repeat_loss_final: float = setting(
+        0.3, "the loss above which --max-repeats repeats an update, in the end", least=0
+    )
     repeat_loss_decay: float = setting(
-        0.989, "multiplies it after each game past --warmup-games", above=0, most=1
+        0.989,
+        "multiplies the loss that causes a repeat, after each game past --warmup-games",
+        above=0,
+        most=1,
     )

@@ -15,9 +15,9 @@ class ResetConfig(Section):
     """Periodic resets. Leave the run time to learn again after the last."""
 
     resets: int = setting(0, "times that the network is reset", least=0, most=10**6)
-    reset_period: int = setting(100_000, "steps before each", least=1)
+    reset_period: int = setting(100_000, "steps between resets of the network", least=1)
     reset_keep: float = setting(
-        0.5, "the share of its weights that a convolution keeps", least=0, most=1
+        0.5, "the share of its weights that a convolution keeps at a reset", least=0, most=1
     )
 
     def made(self, steps: int) -> int:

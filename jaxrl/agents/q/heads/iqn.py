@@ -19,8 +19,10 @@ class IqnConfig(Section):
     """The IQN head. Each sample passes through --head-dense and the last layer."""
 
     iqn_samples: int = setting(64, "N, quantiles drawn for a prediction", least=1, most=1024)
-    iqn_target_samples: int = setting(64, "N', drawn for its target", least=1, most=1024)
-    iqn_policy_samples: int = setting(32, "K, averaged to choose an action", least=1, most=1024)
+    iqn_target_samples: int = setting(64, "N', quantiles drawn for a target", least=1, most=1024)
+    iqn_policy_samples: int = setting(
+        32, "K, quantiles averaged to choose an action", least=1, most=1024
+    )
     iqn_cosines: int = setting(64, "size of a quantile's embedding", least=1, most=1024)
 
 

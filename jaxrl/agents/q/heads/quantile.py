@@ -16,7 +16,7 @@ from jaxrl.settings import Section, setting
 class QuantileConfig(Section):
     """The quantile head."""
 
-    quantiles: int = setting(200, "predicted for each action", least=1, most=1024)
+    quantiles: int = setting(200, "quantiles predicted for each action", least=1, most=1024)
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,9 @@ _NEGLIGIBLE, _LONGEST_RETURN = 1e-3, 4096
 class ScalarConfig(Section):
     """The scalar head."""
 
-    loss: Literal["squared", "huber"] = setting("squared", "½δ², or that with a slope of at most 1")
+    loss: Literal["squared", "huber"] = setting(
+        "squared", "the loss of a TD error δ: ½δ², or Huber's, whose slope is at most 1"
+    )
     bootstrap_limit: float | None = setting(None, "clamp the bootstrap value to ± this", above=0)
 
 

@@ -17,8 +17,10 @@ class MunchausenConfig(Section):
     """The Munchausen target."""
 
     munchausen_temperature: float = setting(0.03, "τ in π = softmax(Q / τ)", least=1e-6)
-    munchausen_alpha: float = setting(0.9, "α, the weight of τ ln π(a|s)", least=0, most=1)
-    munchausen_floor: float = setting(-1.0, "lower limit on τ ln π(a|s)", most=0)
+    munchausen_alpha: float = setting(
+        0.9, "α, the weight of the bonus τ ln π(a|s)", least=0, most=1
+    )
+    munchausen_floor: float = setting(-1.0, "lower limit on the bonus τ ln π(a|s)", most=0)
 
 
 class Munchausen(Target):

@@ -1,0 +1,66 @@
+"""Environments that a function of the user's makes.
+
+A run records only a name, such as `my_envs.make_maze()`. A folder could name any function, so the
+name is looked up among the factories that the user has given, and in JAXRL_PLUGINS, and no further.
+"""
+
+import importlib
+import secrets
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from jaxrl.errors import JaxrlError
+from jaxrl.registry import import_plugins, plugins
+
+Factory = Callable[..., Any]
+
+_GIVEN: dict[str, Factory] = {}
+
+
+def name_game(game: Any) -> Any:
+    """A factory's name, by which it is found from now on. Anything else is left as it is."""
+    if not callable(game):
+        return game
+    module, title = getattr(game, "__module__", ""), getattr(game, "__qualname__", "")
+    if title and getattr(sys.modules.get(module), title, None) is game:
+        name = f"{module}.{title}()"
+    else:  # a lambda or a partial, which must never be taken for another
+        known = (name for name, factory in _GIVEN.items() if factory is game)
+        name = next(known, f"factory-{secrets.token_hex(4)}()")
+    _GIVEN[name] = game
+    return name
+
+
+def give_again(name: str, game: Any) -> Any:
+    """The game of a run that recorded `name`. A factory then stands for the one that it had."""
+    if callable(game) and is_factory(name):
+        _GIVEN[name] = game
+        return name
+    return name_game(game)
+
+
+def is_factory(name: str) -> bool:
+    """Whether a game's name is a factory's."""
+    return name.endswith("()")
+
+
+def factory_module(name: str) -> str | None:
+    """Where a factory is defined: "__main__" if no other process can import it. None for an id."""
+    return (name.rpartition(".")[0] or "__main__") if is_factory(name) else None
+
+
+def find_factory(name: str) -> Factory:
+    """The factory of this name."""
+    if name in _GIVEN:
+        return _GIVEN[name]
+    module, _, title = name.removesuffix("()").rpartition(".")
+    if module in plugins():
+        import_plugins()
+        found: Any = getattr(importlib.import_module(module), title, None)
+        # Not whatever that module has imported in turn.
+        if not callable(found) or found.__module__ != module:
+            raise JaxrlError(f"{module} defines no factory {title}")
+        return found
+    named = f", or name {module} in JAXRL_PLUGINS" * (module not in ("", "__main__"))
+    raise JaxrlError(f"{name} is a factory of environments: pass it as game= in Python{named}")

@@ -1,0 +1,110 @@
+"""`VectorGames`, the public front of the games."""
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+
+from jaxrl.envs import Step, VectorGames, vector
+
+
+def frames(*arguments, **settings):
+    with VectorGames(*arguments, **settings) as games:
+        steps = [games.reset(), *(games.step([1, 1]) for _ in range(40))]
+    return np.stack([step.frame for step in steps], axis=1)
+
+
+def test_a_seed_repeats_and_other_seeds_and_held_out_games_differ():
+    one = frames("Catch", 2, seed=1)
+    assert np.array_equal(one, frames("Catch", 2, seed=1))
+    lanes = [*one, *frames("Catch", 2, seed=2), *frames("Catch", 2, seed=1, held_out=True)]
+    assert len({lane.tobytes() for lane in lanes}) == 6
+
+
+def test_a_step_goes_into_a_jitted_function_whose_actions_come_back():
+    @jax.jit
+    def follow(step):
+        ball = step.frame[:, :56].argmax(1) % 7
+        return 1 + jax.numpy.sign(ball - step.frame[:, 56:63].argmax(1))
+
+    with VectorGames("catch", 3, reward_scale=5) as games:
+        step = games.reset()
+        for _ in range(7):
+            assert games.finished == []
+            step = games.step(follow(step))
+        assert isinstance(step, Step)
+        assert [game[:3] for game in games.finished] == [(0, 1, 7), (1, 1, 7), (2, 1, 7)]
+        assert step.perceived.tolist() == [5, 5, 5]
+        assert games.step(follow(step)).first.all()
+
+
+def test_a_task_has_its_own_rewards_however_its_name_is_typed():
+    with VectorGames("doubling_catch", 8) as games:
+        games.reset()
+        steps = [games.step([1] * 8) for _ in range(7)]
+    assert steps[-1].reward.min() == -1
+    assert steps[-1].perceived.min() == 0
+
+
+@pytest.mark.parametrize(
+    ("game", "settings", "sticky", "noops"),
+    [
+        ("Pong", {}, 0, 30),
+        ("ALE/Pong-v5", {}, 0.25, 30),
+        ("ALE/Pong-v5", {"protocol": "atari100k"}, 0, 30),
+        ("Pong", {"protocol": "sticky"}, 0.25, 0),
+        ("ALE/Pong-v5", {"protocol": "sticky", "sticky": 0.1}, 0.1, 0),
+    ],
+)
+def test_a_setting_beats_a_protocol_which_beats_an_id(game, settings, sticky, noops, monkeypatch):
+    made = []
+    monkeypatch.setattr(vector, "make_games", lambda config, seeds: made.append(config))
+    VectorGames(game, **settings)
+    assert (made[0].game, made[0].sticky, made[0].noops) == ("Pong", sticky, noops)
+
+
+def test_atari_takes_its_protocol_from_keywords():
+    settings = {"emulator": "ale", "frame_size": (32, 40), "actions": ["NOOP", "LEFT"]}
+    with pytest.warns(UserWarning, match=r"the skip is fixed \(frame_skip\)"):
+        games = VectorGames("Pong-v4", max_game_steps=2, **settings)
+    with games:
+        assert games.spec[:3] == ((32, 40), np.uint8, 2)
+        assert games.reset().frame.shape == (1, 32, 40)
+        assert [games.step([1]).timed_out[0] for _ in range(2)] == [False, True]
+
+
+def test_action_masks_are_obeyed():
+    taxi = next(name for name in gymnasium.registry if name.startswith("Taxi"))
+    with VectorGames(taxi) as games:
+        assert [field.kind for field in games.spec.fields] == ["numbers", "mask"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "error", "message"),
+    [
+        ({"game": "Cach"}, ValueError, "unknown game 'Cach'. Did you mean 'Catch'"),
+        ({"num_envs": 0}, ValueError, "^num_envs must be at least 1"),
+        ({"seed": -1}, ValueError, "^seed must be at least 0"),
+        ({"protocol": "stiky"}, ValueError, "^unknown protocol 'stiky'"),
+        ({"frame_size": 500}, ValueError, "^frame_size 500x500 is larger .* that crop leaves"),
+        ({"frame_sise": 42}, TypeError, "'frame_sise'. Did you mean 'frame_size'"),
+        ({"stack": 4}, TypeError, "give stack to the replay"),
+    ],
+)
+def test_a_bad_argument_is_named(settings, error, message):
+    with pytest.raises(error, match=message):
+        VectorGames(**{"game": "Catch"} | settings)
+
+
+def test_advice_to_drop_a_flag_names_the_keyword(monkeypatch):
+    monkeypatch.setattr("jaxrl.envs.atari.envpool_installed", lambda: True)
+    with pytest.raises(ValueError, match="drop max_pool=False or frame_skip 1, or use emulator"):
+        VectorGames("Pong", emulator="envpool", max_pool=False)
+
+
+def test_games_step_only_between_reset_and_close():
+    with VectorGames("Catch") as games, pytest.raises(RuntimeError, match="call reset"):
+        games.step([0])
+    for late in (games.reset, lambda: games.step([0])):
+        with pytest.raises(RuntimeError, match="closed"):
+            late()
