@@ -48,7 +48,7 @@ def test_what_is_no_count_is_refused(text):
 
 def test_the_default_preset_suits_the_game():
     assert configured().run.preset == configured("--game", "ALE/Pong-v5").run.preset == "pong"
-    assert configured("--game", "breakout").run.preset == "dqn-fast"
+    assert configured("--game", "breakout").run.preset == "atari"
     assert configured("dqn", "--game", "breakout").run.preset == "dqn"
 
 
@@ -75,7 +75,7 @@ def test_a_gymnasium_id_brings_its_sticky_actions_and_says_what_differs(capsys):
 def test_an_overridden_id_brings_nothing(tmp_path):
     (tmp_path / "c.toml").write_text('game = "ALE/Pong-v5"')
     assert configured("--config", tmp_path / "c.toml").env.sticky == 0.25
-    assert configured("--config", tmp_path / "c.toml", "--game", "Breakout").env.sticky == 0
+    assert configured("--config", tmp_path / "c.toml", "--game", "Pong").env.sticky == 0
 
 
 def test_negative_numbers_take_the_same_notation():
