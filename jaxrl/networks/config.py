@@ -61,10 +61,10 @@ class NetworkConfig(Section):
     norm: Literal["none", "layer", "batch"] = setting(
         "none", "layer norm follows each of --dense; batch norm each of --convs or --mlp"
     )
-    pixels: Literal["scaled", "centered", "foreground"] = setting(
+    pixels: Literal["scaled", "centered", "foreground", "motion"] = setting(
         "scaled",
         "how pixels are fed: x / 255, (x − its own mean) / 64, or (x − each pixel's running mean)"
-        " / 32",
+        " / 32. Motion is that, with each older frame as (x − the next frame) / 16",
     )
     init: Literal["uniform", "he", "glorot", "dopamine"] = setting(
         "uniform",
@@ -86,6 +86,11 @@ class NetworkConfig(Section):
         self.convolutions()
         if not self.lstm and (self.previous_reward or self.lstm_skip):
             raise JaxrlError("--previous-reward and --lstm-skip need an --lstm")
+
+    @property
+    def has_background(self) -> bool:
+        """Whether the network keeps each pixel's running mean."""
+        return self.pixels in ("foreground", "motion")
 
     def convolutions(self) -> list[Convolution]:
         """`convs` as numbers."""

@@ -75,7 +75,7 @@ class Torso(nn.Module):
         return x
 
     def _background(self, stacks: jax.Array, mode: Mode) -> jax.Array | None:
-        if not self.pictures or self.config.pixels != "foreground":
+        if not self.pictures or not self.config.has_background:
             return None
         background = self.variable("batch_stats", "background", init_moments, stacks.shape[2:])
         if mode is Mode.LEARN and not self.is_initializing():
@@ -85,6 +85,10 @@ class Torso(nn.Module):
 
     def _scale(self, stacks: jax.Array, background: jax.Array | None) -> jax.Array:
         x = stacks.astype(jnp.float32)
+        if background is not None and self.config.pixels == "motion":
+            # Raw frames are nearly equal, so a layer is slow to learn what changes between them.
+            older = (x[:, :-1] - x[:, 1:]) / 16
+            return jnp.concatenate([older, (x[:, -1:] - background) / 32], axis=1)
         if background is not None:
             return (x - background) / 32
         if not self.pictures:

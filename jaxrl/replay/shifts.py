@@ -26,10 +26,10 @@ class Shifts(Part):
 
     @classmethod
     def check(cls, config: Any) -> None:
-        if config[ShiftConfig].shift and config.network.pixels == "foreground":
+        if config[ShiftConfig].shift and config.network.has_background:
             raise JaxrlError(
-                "--shift moves a picture off the background that --pixels foreground subtracts: "
-                "use --pixels centered or scaled"
+                f"--shift moves a picture off the background that --pixels {config.network.pixels} "
+                "subtracts: use --pixels centered or scaled"
             )
 
 
