@@ -254,7 +254,7 @@ def _naming_arguments() -> Iterator[None]:
 
 
 def _default_platform() -> str:
-    device = jax.config.jax_default_device or jax.default_backend()
+    device = jax.default_device.value or jax.default_backend()
     return getattr(device, "platform", device)
 
 
