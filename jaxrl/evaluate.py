@@ -1,4 +1,7 @@
-"""Evaluate a run folder: whole games, raw scores and seeds that training never used."""
+"""Evaluate a run folder or an exported file, or every finished run of a sweep.
+
+It plays whole games, for raw scores, on seeds that training never used.
+"""
 
 import dataclasses
 import json
@@ -9,8 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxrl.cli import Parser, run_command
+from jaxrl.errors import JaxrlError, warning_once
 from jaxrl.playing.result import Evaluation
 from jaxrl.settings import count
+from jaxrl.sweeps.folder import SweepFolder
+from jaxrl.sweeps.results import SweepResult
 
 if TYPE_CHECKING:
     from jaxrl.playing.policy import Policy
@@ -25,12 +31,16 @@ def evaluate(
     seed: int | str = 0,
     weights: str = "latest",
     **settings: Any,
-) -> Evaluation:
+) -> Evaluation | SweepResult:
     """Do what `python -m jaxrl.evaluate` does, and return the result.
 
+    For a sweep that is a `SweepResult`: each finished run's evaluation is stored in the sweep, and
+    becomes its score in the report. A run that cannot be played is named in the result's `failed`.
+
     Args:
-        folder: the run folder. Only its settings and weights are read.
-        games: how many whole games to play.
+        folder: a run folder or an exported file, of which only the settings and weights are read.
+            Or a sweep folder.
+        games: how many whole games to play, with each run.
         seed: picks the games.
         weights: "latest" or "best".
         settings: `protocol`, `sticky`, `noops`, `max_game_steps`, `eval_epsilon`, `emulator`,
@@ -38,10 +48,26 @@ def evaluate(
     """
     games, seed = count("games", games, most=10**6), count("seed", seed, least=0)
 
+    def play(path: Path) -> Evaluation:
+        return _evaluate_one(path, games, seed, weights, settings)
+
+    if not (sweep := SweepFolder(Path(folder))).is_sweep():
+        return play(Path(folder))
+
+    from jaxrl.sweeps.evaluating import evaluate_sweep
+    from jaxrl.sweeps.evaluations import Request
+
+    with warning_once():
+        return evaluate_sweep(sweep, Request.of(games, seed, weights, settings), play)
+
+
+def _evaluate_one(
+    path: Path, games: int, seed: int, weights: str, settings: dict[str, Any]
+) -> Evaluation:
     from jaxrl.playing.evaluation import beside_dopamine, summarize
     from jaxrl.playing.policy import load_player
 
-    player, step = load_player(Path(folder), weights, settings)
+    player, step = load_player(path, weights, settings)
     config = player.programs.config
     return beside_dopamine(summarize(config.env.game, player.play(games, seed)), config, step)
 
@@ -49,11 +75,15 @@ def evaluate(
 def load_policy(
     folder: str | os.PathLike[str], *, seed: int = 0, weights: str = "latest", **settings: Any
 ) -> "Policy":
-    """A run's agent, for your own loop. The arguments are as for `evaluate`.
+    """The agent of a run folder or an exported file, for your own loop.
 
+    The arguments are as for `evaluate`.
     `policy.make_env()` gives a Gymnasium environment, `policy.reset()` starts a game, and
     `policy(observation)` gives an action.
     """
+    if (sweep := SweepFolder(Path(folder))).is_sweep():
+        raise JaxrlError(f"{sweep.path} is a sweep: choose one of the runs in {sweep.runs}")
+
     from jaxrl.playing.policy import Policy, load_player
 
     player, _ = load_player(Path(folder), weights, settings)
@@ -62,6 +92,7 @@ def load_policy(
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The command line."""
+    failed: dict[str, Path] = {}
 
     def command() -> None:
         parser = Parser("evaluate", __doc__)
@@ -70,9 +101,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parser.read_play_arguments(argv)
         as_json = arguments.pop("json", False)
         result = evaluate(**arguments)
-        print(json.dumps(dataclasses.asdict(result)) if as_json else result)
+        fields = dataclasses.asdict(result)
+        if isinstance(result, SweepResult):
+            failed.update(result.failed)
+            del fields["text"]
+        print(json.dumps(fields, default=str) if as_json else str(result).rstrip("\n"))
 
-    return run_command(command)
+    status = run_command(command)
+    return 1 if failed else status
 
 
 if __name__ == "__main__":

@@ -1,14 +1,15 @@
-"""Plot the learning curves of one run, or of several overlaid. They may still be training."""
+"""Plot the learning curves of runs or of sweeps, overlaid. They may still be training."""
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from jaxrl.cli import Parser, run_command
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.storage.folder import RunFolder
 from jaxrl.storage.plots import plot_runs
+from jaxrl.sweeps.folder import SweepFolder
 
 __all__ = ["plot"]
 
@@ -16,28 +17,47 @@ _AXES = ("steps", "frames", "time")
 
 
 def plot(
-    *folders: str | os.PathLike[str], x: str = "steps", out: str | os.PathLike[str] | None = None
+    *folders: str | os.PathLike[str],
+    x: str = "steps",
+    out: str | os.PathLike[str] | None = None,
+    labels: str | Iterable[str] | None = None,
 ) -> Path:
     """Do what `python -m jaxrl.plot` does, and return the picture's path.
 
     Args:
-        folders: run folders.
+        folders: run folders, or sweep folders. A sweep gives a line and a band for each variant.
         x: "steps", "frames" or "time".
         out: a .png, .svg or .pdf file, which is replaced. By default `progress.png` in a single
-            run's folder, or `comparison.png` in the current one.
+            run's or sweep's folder, or `comparison.png` in the current one.
+        labels: a name for each folder, for the legend. Sweeps with different names are not pooled.
     """
     if not folders:
-        raise JaxrlError("name at least one run folder to plot")
+        raise JaxrlError("name at least one run folder or sweep to plot")
     if x not in _AXES:
         raise unknown("--x", x, _AXES)
     runs = [RunFolder(Path(folder)) for folder in folders]
+    sweeps = [sweep for run in runs if (sweep := SweepFolder(run.path)).is_sweep()]
     for run in runs:
-        run.read_config()
+        if not SweepFolder(run.path).is_sweep():
+            run.read_config()
+            if sweeps:
+                raise JaxrlError(
+                    f"{sweeps[0].path} is a sweep and {run.path} is a run: plot one kind at a time"
+                )
+    labels = [labels] if isinstance(labels, str) else labels
+    names = None if labels is None else list(map(str, labels))
+    if names is not None and len(names) != len(runs):
+        raise JaxrlError(f"--labels takes a name for each folder, and there are {len(runs)}")
     path = Path(out or (runs[0].plot if len(runs) == 1 else "comparison.png")).expanduser()
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise JaxrlError(f"--out must be a .png, .svg or .pdf file, not {path}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    plot_runs(runs, path, x)
+    if sweeps:
+        from jaxrl.sweeps.plotting import plot_sweeps
+
+        plot_sweeps(sweeps, path, x, names)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        plot_runs(runs, path, x, names)
     return path
 
 
@@ -46,9 +66,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def command() -> None:
         parser = Parser("plot", __doc__)
-        parser.add_argument("folders", nargs="+", metavar="DIR", help="run folders")
+        parser.add_argument("folders", nargs="+", metavar="DIR", help="run folders, or sweeps")
         parser.add_argument("--x", metavar="|".join(_AXES), help="the x axis; steps by default")
         parser.add_argument("--out", metavar="FILE", help="a .png, .svg or .pdf file")
+        parser.add_argument("--labels", nargs="+", metavar="NAME", help="a name for each folder")
         arguments = parser.read(argv)
         print(plot(*arguments.pop("folders"), **arguments))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxrl.cli import Parser, run_command
 from jaxrl.config.presets import PRESETS
-from jaxrl.errors import JaxrlError, warn, warning_once
+from jaxrl.errors import JaxrlError, unknown, warn, warning_once
 from jaxrl.settings import count, flag
 from jaxrl.sweeps.results import SweepResult
 
@@ -16,9 +16,12 @@ __all__ = ["SweepResult", "report", "sweep"]
 
 PathLike = str | os.PathLike[str]
 
+_SCORES, _FORMATS = ("auto", "evaluate", "periodic", "training"), ("png", "pdf", "svg")
+_REPORT_ONLY = ("labels", "scores", "format")
 _LISTS = """\
 Give a setting several values to vary it: --learning-rate 1e-3 3e-4, or 1e-3,3e-4.
-For a switch or a list, use --vary dueling true false, or --vary dense 128 256,256."""
+For a switch or a list, use --vary dueling true false, or --vary dense 128 256,256.
+The same command with more --steps extends a sweep."""
 
 
 def sweep(
@@ -36,7 +39,8 @@ def sweep(
 ) -> SweepResult:
     """Do what `python -m jaxrl.sweep` does, and return the result.
 
-    A run that fails raises nothing: it is named in the result's `failed`.
+    A run that fails raises nothing: it is named in the result's `failed`. The same call with more
+    `steps` extends the sweep.
 
     Args:
         preset: one, or several to compare.
@@ -71,17 +75,80 @@ def sweep(
         return run_sweep(grid, SweepFolder(Path(out)), most, task, quiet)
 
 
-def report(folder: PathLike) -> SweepResult:
-    """Write a sweep's report from the runs that have finished, and train nothing."""
+def report(
+    folder: PathLike | Iterable[PathLike],
+    *,
+    out: PathLike | None = None,
+    labels: str | Iterable[str] | None = None,
+    games: str | Iterable[str] | None = None,
+    steps: int | str | None = None,
+    scores: str = "auto",
+    format: str | Iterable[str] = "png",
+) -> SweepResult:
+    """Write a report from the runs that have finished, and train nothing.
+
+    Args:
+        folder: a sweep folder, or several to merge.
+        out: a folder for the report. By default a single sweep's own.
+        labels: a name for each sweep. Sweeps with different names are never pooled.
+        games: report on only these games or suites.
+        steps: take the scores at this step, in place of the last.
+        scores: "evaluate" for those that `jaxrl.evaluate` stored, "periodic" for the last of
+            `eval_every`, or "training". "auto" is the first of these that every run has.
+        format: "pdf", "svg" or both, for figures beside the PNG ones.
+
+    Raises:
+        JaxrlError: for bad input, and for sweeps that differ in length or protocol and have no
+            `labels` to keep them apart. Nothing is written then.
+    """
+    paths = [folder] if isinstance(folder, str | os.PathLike) else list(folder)
+    if not paths:
+        raise JaxrlError("name at least one sweep folder to report on")
+    if scores not in _SCORES:
+        raise unknown("--scores", scores, _SCORES)
+    formats = [name.lower() for names in _texts(format) for name in names.split(",")]
+    for name in formats:
+        if name not in _FORMATS:
+            raise unknown("--format", name, _FORMATS)
+    length = None if steps is None else count("steps", steps)
+
     from jaxrl.sweeps.folder import SweepFolder
     from jaxrl.sweeps.reporting import write_report
 
-    return write_report(SweepFolder(Path(folder)))
+    return write_report(
+        [SweepFolder(Path(path)) for path in paths],
+        out=None if out is None else Path(out),
+        labels=None if labels is None else _texts(labels),
+        games=games,
+        steps=length,
+        scores=scores,
+        formats=formats,
+    )
+
+
+def _texts(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(map(str, given))
+
+
+def _report_command(arguments: dict[str, Any]) -> None:
+    folders, quiet = arguments.pop("report"), arguments.pop("quiet", False)
+    allowed = ("out", "games", "steps", *_REPORT_ONLY)
+    if arguments.keys() - set(allowed):
+        raise JaxrlError(
+            "--report DIR reads the sweep from DIR: drop the other arguments, but for "
+            + ", ".join(map(flag, allowed))
+        )
+    steps, *more = arguments.pop("steps", [None])
+    if more:
+        raise JaxrlError("--report takes one value of --steps")
+    result = report(folders, steps=steps, **arguments)
+    print("" if quiet else result, end="")
 
 
 def _parser(argv: Sequence[str] | None = ()) -> Parser:
     parser = Parser("sweep", f"{__doc__}\n{_LISTS}\n\npresets: {', '.join(PRESETS)}")
     parser.usage = "%(prog)s PRESET --games G ... --seeds S ... --out DIR [...]"
+    parser.usage += "\n       %(prog)s --report DIR [DIR ...] [--out DIR] [...]"
     add = parser.add_argument
     add("preset", nargs="*", metavar="PRESET", help="one of those above, or several to compare")
     lists: dict[str, Any] = {"nargs": "+", "action": "extend"}
@@ -98,8 +165,18 @@ def _parser(argv: Sequence[str] | None = ()) -> Parser:
     add("--config", metavar="FILE.toml", help="fixed settings, named as the flags are")
     add("--jobs", metavar="N", help="the most runs at once; by default as many as fit")
     add("--task-index", metavar="I", help="train only run I, counted from 0, as in a job array")
-    add("--report", metavar="DIR", help="write this sweep's report, and train nothing")
     add("--quiet", action="store_true", help="show warnings only")
+    about = "With --report, --out is the report's folder, and --games and --steps narrow it."
+    add = parser.add_argument_group("Reports", about).add_argument
+    add(
+        "--report",
+        **lists,
+        metavar="DIR",
+        help="train nothing: report on a sweep, or merge several",
+    )
+    add("--labels", **lists, metavar="NAME", help="a name for each sweep, which keeps them apart")
+    add("--scores", metavar="|".join(_SCORES), help="auto is the first that every run has")
+    add("--format", **lists, metavar="pdf|svg", help="also write the figures in these formats")
     parser.add_run_settings(argv, without={"preset", "game", "seed"}, several=True)
     return parser
 
@@ -111,12 +188,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     def command() -> None:
         arguments = _parser(argv).read(argv)
         if "report" in arguments:
-            folder, quiet = arguments.pop("report"), arguments.pop("quiet", False)
-            if arguments:
-                raise JaxrlError("--report DIR reads the sweep from DIR: drop the other arguments")
-            result = report(folder)
-            print("" if quiet else result, end="")
+            _report_command(arguments)
             return
+        for name in _REPORT_ONLY:
+            if name in arguments:
+                raise JaxrlError(f"{flag(name)} goes with --report DIR, once the sweep has run")
         if "out" not in arguments:
             raise JaxrlError("name the sweep's folder with --out DIR")
         vary = {}

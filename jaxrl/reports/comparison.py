@@ -15,7 +15,7 @@ from jaxrl.reports.statistics import (
 
 
 class Scored(NamedTuple):
-    """A finished run."""
+    """A run that has a score."""
 
     name: str
     variant: str
@@ -32,6 +32,7 @@ class Scored(NamedTuple):
     """[N, 2]: rising steps, and the score from each one on. N is at least 1."""
     dopamine_rom: str | None = None
     """Its key among Dopamine's scores, if it can be compared with those."""
+    ended: bool = True
 
     def score(self, step: float = np.inf) -> float:
         """The score at a step, by default the last. NaN before the first."""
@@ -62,12 +63,20 @@ def by_game(runs: Sequence[Scored]) -> dict[str, list[Scored]]:
     return games
 
 
+def scores_by_game(
+    runs: Sequence[Scored], normalized: bool, step: float = np.inf
+) -> dict[str, np.ndarray]:
+    """Each game's scores [runs] at a step."""
+    read = Scored.normalized if normalized else Scored.score
+    games = by_game(runs).items()
+    return {game: np.array([read(run, step) for run in seeds]) for game, seeds in games}
+
+
 def estimate(
     statistic: Statistic, runs: Sequence[Scored], normalized: bool, step: float = np.inf
 ) -> Estimate:
     """A statistic of one variant's runs at a step. NaN unless each of them has a score there."""
-    read = Scored.normalized if normalized else Scored.score
-    games = [np.array([read(run, step) for run in seeds]) for seeds in by_game(runs).values()]
+    games = list(scores_by_game(runs, normalized, step).values())
     if np.isnan(np.concatenate(games)).any():
         return Estimate(np.nan, np.nan, np.nan)
     return stratified_bootstrap(statistic, games)

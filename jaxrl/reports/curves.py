@@ -10,11 +10,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from jaxrl.reports import dopamine
-from jaxrl.reports.series import Series, read_series
+from jaxrl.reports.figures import add_legend
+from jaxrl.reports.series import AXES, Series, read_series
 
 Rows = Iterable[dict[str, Any]]
 
-_AXES = {"steps": ("step", 1), "frames": ("frames", 1), "time": ("seconds", 60)}
 # The metrics that get a panel when any run logs them: title, and scale of the y axis.
 _PANELS = {
     "loss": ("Loss", "log"),
@@ -32,7 +32,7 @@ class Curves:
     """One run's name, and as much of its logs as a picture can show."""
 
     def __init__(self, name: str, games: Rows, metrics: Rows, evaluations: Rows) -> None:
-        axes = [column for column, _ in _AXES.values()]
+        axes = [column for column, _ in AXES.values()]
         self.name = name
         self.games = read_series(games, [*axes, "score"], window=100)
         # A few lines of each span, since one with no update in it has no loss.
@@ -53,7 +53,7 @@ def draw_curves(runs: Sequence[Curves], x: str, rom: str | None = None) -> Figur
     rows = -(-len(metrics) // 2)
     figure = Figure(figsize=(10, 4 + 2.3 * rows), layout="constrained")
     grid = figure.add_gridspec(1 + rows, 2, height_ratios=[1.7] + [1] * rows)
-    top = figure.add_subplot(grid[0, :], title="Score")
+    top = figure.add_subplot(grid[0, :], title="Score", ylabel="Raw score")
     panels = {
         key: figure.add_subplot(grid[1 + i // 2, i % 2], title=_PANELS[key][0], sharex=top)
         for i, key in enumerate(metrics)
@@ -65,6 +65,7 @@ def draw_curves(runs: Sequence[Curves], x: str, rom: str | None = None) -> Figur
             along, values = _along(run.metrics, x)[logged], run.metrics.columns[key][logged]
             axes.plot(along, values, color=f"C{index}", lw=1, marker=".", ms=2)
     for key, axes in panels.items():
+        axes.set_ylabel(key)  # its name in metrics.jsonl
         low, high = axes.dataLim.intervaly
         if _PANELS[key][1] == "log" and low < 0:  # an actor-critic's loss has either sign
             axes.set_yscale("symlog", linthresh=max(high, -low) / 100)
@@ -80,7 +81,7 @@ def draw_curves(runs: Sequence[Curves], x: str, rom: str | None = None) -> Figur
 
 
 def _along(series: Series, x: str) -> np.ndarray:
-    column, unit = _AXES[x]
+    column, unit = AXES[x]
     return series.columns[column] / unit
 
 
@@ -109,10 +110,4 @@ def _add_legend(figure: Figure, runs: Sequence[Curves], more: list[tuple[str, An
     entries.append(("100-game average", Line2D([], [], color="grey", lw=1.2, ls="--")))
     if any(run.evaluations.total for run in runs):
         entries.append(("evaluation", Line2D([], [], color="grey", marker="D", ls="")))
-    entries += more
-    legend = figure.legend(
-        [line for _, line in entries], ["-"] * len(entries), loc="outside upper center", ncols=4
-    )
-    # Set afterwards, so that a name with a $ or a leading _ is shown as it is.
-    for text, (name, _) in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=name, parse_math=False)
+    add_legend(figure, entries + more, across=4)

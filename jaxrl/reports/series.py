@@ -9,6 +9,9 @@ import numpy as np
 
 from jaxrl.reports.statistics import trailing_mean
 
+AXES = {"steps": ("step", 1), "frames": ("frames", 1), "time": ("seconds", 60)}
+"""What a curve can be drawn along: the logs' column, and how many of that make one unit."""
+
 _MOST_ROWS, _MOST_POINTS, _CHUNK = 20_000, 400, 1000
 
 

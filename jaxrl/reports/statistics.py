@@ -16,6 +16,7 @@ Statistic = Callable[[Sequence[np.ndarray]], np.ndarray]
 """From each game's scores, [..., runs of that game], to [...]."""
 
 _RESAMPLES = 10_000
+_THRESHOLDS_AT_ONCE = 256
 
 
 class Estimate(NamedTuple):
@@ -69,6 +70,11 @@ def interquartile_mean(games: Sequence[np.ndarray]) -> np.ndarray:
     return trim_mean(np.concatenate(games, axis=-1), 0.25, axis=-1)
 
 
+def optimality_gap(games: Sequence[np.ndarray]) -> np.ndarray:
+    """A `Statistic` of human-normalised scores: the mean over all runs of max(1 − score, 0)."""
+    return np.maximum(1 - np.concatenate(games, axis=-1), 0).mean(-1)
+
+
 def stratified_bootstrap(statistic: Statistic, games: Sequence[np.ndarray]) -> Estimate:
     """The statistic of each game's scores [runs], with a percentile interval.
 
@@ -82,6 +88,46 @@ def stratified_bootstrap(statistic: Statistic, games: Sequence[np.ndarray]) -> E
     resampled = [generator.choice(runs, (_RESAMPLES, len(runs))) for runs in games]
     low, high = np.percentile(statistic(resampled), [2.5, 97.5])
     return Estimate(value, float(low), float(high))
+
+
+def performance_profile(games: Sequence[np.ndarray], thresholds: np.ndarray) -> list[Estimate]:
+    """For each threshold τ [T], the fraction of all games' scores [runs] that are above τ.
+
+    The intervals are pointwise, and resampled as in `stratified_bootstrap`.
+    """
+    scores, generator = np.concatenate(games), np.random.default_rng(0)
+    counts = np.hstack([_times_drawn(generator, len(runs)) for runs in games])
+    found: list[Estimate] = []
+    for start in range(0, len(thresholds), _THRESHOLDS_AT_ONCE):
+        above = scores[:, None] > thresholds[start : start + _THRESHOLDS_AT_ONCE]
+        low, high = np.percentile(counts @ above / len(scores), [2.5, 97.5], axis=0)
+        if len(scores) == len(games):
+            low = high = np.full_like(low, np.nan)
+        found += map(Estimate, above.mean(0).tolist(), low.tolist(), high.tolist())
+    return found
+
+
+def probability_of_improvement(xs: Sequence[np.ndarray], ys: Sequence[np.ndarray]) -> Estimate:
+    """The chance that a run of X beats a run of Y on a random game, from each game's scores [runs].
+
+    It is the mean over games, and in each over all pairs of runs, of [x > y] + [x = y] / 2
+    (Agarwal et al., 2021). X's runs and Y's are resampled independently, within each game.
+    """
+    wins = [(np.sign(x[:, None] - y) + 1) / 2 for x, y in zip(xs, ys, strict=True)]
+    value = float(np.mean([pairs.mean() for pairs in wins]))
+    if all(pairs.size == 1 for pairs in wins):
+        return Estimate(value, np.nan, np.nan)
+    generator, resampled = np.random.default_rng(0), np.zeros(_RESAMPLES)
+    for pairs in wins:
+        x_counts, y_counts = (_times_drawn(generator, runs) for runs in pairs.shape)
+        resampled += (x_counts @ pairs * y_counts).sum(-1) / pairs.size
+    low, high = np.percentile(resampled / len(wins), [2.5, 97.5])
+    return Estimate(value, float(low), float(high))
+
+
+def _times_drawn(generator: np.random.Generator, runs: int) -> np.ndarray:
+    """[resamples, runs]. Counts spare a comparison for every pair of runs in every resample."""
+    return generator.multinomial(runs, np.full(runs, 1 / runs), _RESAMPLES).astype(float)
 
 
 def trailing_mean(values: Sequence[float] | np.ndarray, window: int) -> np.ndarray:

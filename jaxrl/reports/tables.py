@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -10,15 +11,39 @@ from typing import Any
 import numpy as np
 
 from jaxrl.reports import dopamine
-from jaxrl.reports.comparison import Scored, by_game, by_variant, dopamines, estimate
-from jaxrl.reports.statistics import interquartile_mean, mean_of_games, median_of_games
+from jaxrl.reports.comparison import (
+    Scored,
+    by_game,
+    by_variant,
+    dopamines,
+    estimate,
+    scores_by_game,
+)
+from jaxrl.reports.statistics import (
+    interquartile_mean,
+    mean_of_games,
+    median_of_games,
+    optimality_gap,
+    performance_profile,
+    probability_of_improvement,
+)
 
 Row = dict[str, Any]
 
 SCORE_COLUMNS = ("game", "seed", "score", "human_normalized", "run")
 SUMMARY_COLUMNS = ("variant", "statistic", "game", "games", "runs", "value", "low", "high")
+IMPROVEMENT_COLUMNS = ("variant", "over", "games", "value", "low", "high")
+PROFILE_COLUMNS = ("variant", "threshold", "value", "low", "high")
 
-_AGGREGATES = {"median": median_of_games, "iqm": interquartile_mean}
+AGGREGATES = {
+    "median": ("Median", median_of_games),
+    "iqm": ("Interquartile mean", interquartile_mean),
+    "normalized_mean": ("Mean", mean_of_games),
+    "optimality_gap": ("Optimality gap", optimality_gap),
+}
+"""The statistics of human-normalised scores: each one's title and function, by name."""
+
+_MOST_PAIRED = 8
 
 
 def score_rows(runs: Sequence[Scored]) -> list[Row]:
@@ -33,17 +58,45 @@ def score_rows(runs: Sequence[Scored]) -> list[Row]:
 
 
 def summary_rows(runs: Sequence[Scored]) -> list[Row]:
-    """For each variant, its human-normalised "median" and "iqm", and each game's raw "mean"."""
+    """For each variant, its human-normalised `AGGREGATES` and each game's raw "mean"."""
     rows = []
     for variant, own in by_variant(runs).items():
         if published := [run for run in own if run.rom]:
             counts = len(by_game(published)), len(published)
-            for name, statistic in _AGGREGATES.items():
+            for name, (_, statistic) in AGGREGATES.items():
                 found = estimate(statistic, published, normalized=True)
                 rows.append(_row(SUMMARY_COLUMNS, variant, name, None, *counts, *found))
         for game, seeds in by_game(own).items():
             found = estimate(mean_of_games, seeds, normalized=False)
             rows.append(_row(SUMMARY_COLUMNS, variant, "mean", game, 1, len(seeds), *found))
+    # Programs may count on the places of the rows that the first release had.
+    return sorted(rows, key=lambda row: row["statistic"] not in ("median", "iqm", "mean"))
+
+
+def improvement_rows(runs: Sequence[Scored]) -> list[Row]:
+    """Each variant over each earlier one, on the games that both have. Of many, over the first.
+
+    Only the order of a game's scores matters, so games without a human score count too.
+    """
+    scores = {name: scores_by_game(own, False) for name, own in by_variant(runs).items()}
+    most = len(scores) - 1 if len(scores) > _MOST_PAIRED else None
+    rows = []
+    for over, name in itertools.islice(itertools.combinations(scores, 2), most):
+        if games := [game for game in scores[name] if game in scores[over]]:
+            xs, ys = ([scores[side][game] for game in games] for side in (name, over))
+            found = probability_of_improvement(xs, ys)
+            rows.append(_row(IMPROVEMENT_COLUMNS, name, over, len(games), *found))
+    return rows
+
+
+def profile_rows(runs: Sequence[Scored]) -> list[Row]:
+    """Each variant's performance profile at 0, at 1, and at each score, which is where it falls."""
+    rows = []
+    for variant, own in by_variant([run for run in runs if run.rom]).items():
+        games = list(scores_by_game(own, normalized=True).values())
+        thresholds = np.unique(np.concatenate([[0, 1], *games]))
+        profile = zip(thresholds.tolist(), performance_profile(games, thresholds), strict=True)
+        rows += [_row(PROFILE_COLUMNS, variant, at, *found) for at, found in profile]
     return rows
 
 
@@ -77,27 +130,37 @@ def format_csv(columns: Sequence[str], rows: Sequence[Row]) -> str:
 
 
 def format_markdown(
-    summary: Sequence[Row], notes: Sequence[str], published: Sequence[list[str]] = ()
+    summary: Sequence[Row],
+    notes: Sequence[str],
+    published: Sequence[list[str]] = (),
+    improvement: Sequence[Row] = (),
 ) -> str:
-    """`summary_rows` and `dopamine_rows` as tables that read well unrendered, then the notes."""
-    medians, iqms, means = (
-        [row for row in summary if row["statistic"] == name] for name in ("median", "iqm", "mean")
+    """The rows from above as tables that read well unrendered, then the notes."""
+    means, *statistics = (
+        [row for row in summary if row["statistic"] == name] for name in ("mean", *AGGREGATES)
     )
     games = [
         [row["game"], row["variant"], str(row["runs"]), _with_interval(row, ",.2f")]
         for row in sorted(means, key=lambda row: row["game"])
     ]
     aggregates = [
-        [median["variant"], str(median["games"]), str(median["runs"])]
-        + [_with_interval(row, ".1%") for row in (median, iqm)]
-        for median, iqm in zip(medians, iqms, strict=True)
+        [str(rows[0][column]) for column in ("variant", "games", "runs")]
+        + [_with_interval(row, ".1%") for row in rows]
+        for rows in zip(*statistics, strict=True)
+    ]
+    pairs = [
+        [row["variant"], row["over"], str(row["games"]), _with_interval(row, ".2f")]
+        for row in improvement
     ]
     blocks = []
     if games:
         blocks += ["## Scores", _table(["Game", "Variant", "Runs", "Mean"], games)]
     if aggregates:
-        header = ["Variant", "Games", "Runs", "Median", "Interquartile mean"]
+        header = ["Variant", "Games", "Runs", *(title for title, _ in AGGREGATES.values())]
         blocks += ["## Human-normalised scores", _table(header, aggregates)]
+    if pairs:
+        header = ["Variant", "Over", "Games", "Probability"]
+        blocks += ["## Probability of improvement", _table(header, pairs)]
     if published:
         blocks += ["## Published scores after as many steps", f"{dopamine.CREDIT}."]
         blocks += [_table(["Game", "Steps", *dopamine.AGENTS], published)]

@@ -28,19 +28,25 @@ class Cell:
     @property
     def variant(self) -> str:
         """What this cell shares with the other games and seeds that it is averaged with."""
-        return " ".join(self._assignments()) or self.config.run.preset
+        return " ".join(assignments(self.values)) or self.config.run.preset
 
     @property
     def name(self) -> str:
         """Its folder's name, which stays the same as the sweep grows."""
-        text = "-".join([self.config.env.game, *self._assignments()])
-        safe = re.sub(r"[^\w.,=@+-]+|^\W", "_", text, flags=re.ASCII)[:_LONGEST_NAME]
-        if safe != text:  # different values must not come to share a folder
-            safe += f"-{zlib.crc32(text.encode(errors='backslashreplace')):08x}"
-        return f"{safe}-seed{self.config.run.seed}"
+        text = "-".join([self.config.env.game, *assignments(self.values)])
+        return f"{_safe(text)}-seed{self.config.run.seed}"
 
-    def _assignments(self) -> list[str]:
-        return [f"{name}={spell(value)}" for name, value in self.values.items()]
+
+def assignments(values: dict[str, Any]) -> list[str]:
+    """Each as `name=value`."""
+    return [f"{name}={spell(value)}" for name, value in values.items()]
+
+
+def _safe(text: str) -> str:
+    safe = re.sub(r"[^\w.,=@+-]+|^\W", "_", text, flags=re.ASCII)[:_LONGEST_NAME]
+    if safe != text:  # different values must not come to share a folder
+        safe += f"-{zlib.crc32(text.encode(errors='backslashreplace')):08x}"
+    return safe
 
 
 def spell(value: Any) -> str:

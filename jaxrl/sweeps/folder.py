@@ -29,6 +29,17 @@ class SweepFolder:
         self.scores = path / "scores.csv"
         self.summary = path / "summary.csv"
         self.curves = path / "curves.png"
+        self.evaluations = path / "evaluations"
+
+    def is_sweep(self) -> bool:
+        """Whether a sweep has begun here."""
+        return self.manifest.is_file()
+
+    def check_exists(self) -> None:
+        """Refuse a folder that holds no sweep."""
+        if not self.is_sweep():
+            problem = "has no sweep.json" if self.path.exists() else "does not exist"
+            raise JaxrlError(f"{self.path} is not a sweep folder: it {problem}")
 
     def run(self, cell: Cell) -> RunFolder:
         """A cell's run folder."""
@@ -69,12 +80,11 @@ class SweepFolder:
         )
 
     def record(self, cells: Sequence[Cell]) -> None:
-        """Add to the list of runs. Hold `lock` from before these were checked against it."""
-        recorded = self.cells()
-        names = {cell.name for cell in recorded}
-        if new := [cell for cell in cells if cell.name not in names]:
-            runs = [{"choices": c.choices, "settings": c.config.settings()} for c in recorded + new]
-            manifest = {"format": FORMAT, "varied": new[0].varied, "runs": runs}
+        """Add or replace runs. Hold `lock` from before these were checked against the list."""
+        recorded = {cell.name: cell for cell in self.cells()}
+        if (whole := recorded | {cell.name: cell for cell in cells}) != recorded:
+            runs = [{"choices": c.choices, "settings": c.config.settings()} for c in whole.values()]
+            manifest = {"format": FORMAT, "varied": cells[0].varied, "runs": runs}
             write_text(self.manifest, json.dumps(manifest, indent=1) + "\n")
 
     @contextlib.contextmanager

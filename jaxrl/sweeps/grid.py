@@ -1,5 +1,6 @@
 """From lists of games, seeds and values to a sweep's cells."""
 
+import dataclasses
 import itertools
 import math
 import re
@@ -43,11 +44,7 @@ class Grid:
     def cells(self, recorded: Sequence[Cell]) -> list[Cell]:
         """Variants, then games, then seeds. They must agree with the sweep's `recorded` cells."""
         varied = self._varied(recorded)
-        began = recorded[0].config.settings() if recorded else NEW_RUNS
-        self._first_release = not any(began[name] for name in NEW_RUNS)
-        for cell in recorded:
-            _check_same(cell, self._configure(cell.choices, varied))
-        known, cells = {cell.name: cell for cell in recorded}, {}
+        known, cells = {cell.name: cell for cell in self.resized(recorded)}, {}
         lists = [self._lists[name] for name in varied]
         for *values, game, seed in itertools.product(*lists, self._games, self._seeds):
             choices = game | dict(zip(varied, values, strict=True)) | {"seed": seed}
@@ -61,6 +58,25 @@ class Grid:
             if source is not None:
                 RunFolder(Path(source)).read_config()
         return list(cells.values())
+
+    def resized(self, recorded: Sequence[Cell]) -> list[Cell]:
+        """The sweep's `recorded` cells at this command's length. Any other change is refused."""
+        varied = self._varied(recorded)
+        began = recorded[0].config.settings() if recorded else NEW_RUNS
+        self._first_release = not any(began[name] for name in NEW_RUNS)
+        # A forgotten --steps must not carry a sweep on to its preset's length.
+        asked = "steps" in self._lists or "steps" in self._file
+        cells = []
+        for cell in recorded:
+            config = self._configure(cell.choices, varied)
+            if asked and config.run.steps != cell.config.run.steps:
+                changes = {"steps": config.run.steps}
+                if config.optimization.final_learning_rate == 0:  # as for any resume
+                    changes["learning_rate_steps"] = config.optimization.learning_rate_steps
+                cell = dataclasses.replace(cell, config=cell.config.replace(**changes))
+            _check_same(cell, config)
+            cells.append(cell)
+        return cells
 
     def _varied(self, recorded: Sequence[Cell]) -> tuple[str, ...]:
         varied = tuple(sorted(name for name, values in self._lists.items() if len(values) > 1))
@@ -124,6 +140,11 @@ def _split(name: str, value: Any) -> list[Any]:
     if re.search(r"\d,0\d\d(,|$)", value):
         raise JaxrlError(f"{flag(name)} {value}: commas separate values, so write 1000 or 1k")
     return [part.strip() for part in value.split(",") if part.strip()]
+
+
+def game_names(typed: str | Iterable[str]) -> list[str]:
+    """The games that `--games` stands for."""
+    return [game["game"] for game in _games(_lists({"game": typed}, {})["game"])]
 
 
 def _games(typed: list[Any]) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ import shlex
 
 from jaxrl.errors import JaxrlError
 from jaxrl.sweeps.dashboard import Dashboard
+from jaxrl.sweeps.extending import check_resizing
 from jaxrl.sweeps.folder import SweepFolder
 from jaxrl.sweeps.grid import Grid
 from jaxrl.sweeps.machine import Machine
@@ -24,21 +25,27 @@ def run_sweep(
     cells = grid.cells(recorded)
     if task is not None and task >= len(cells):
         raise JaxrlError(f"--task-index must be from 0 to {len(cells) - 1}, not {task}")
+    resized = check_resizing(folder, recorded, grid.resized(recorded), cells)
     own = cells if task is None else [cells[task]]
     missing = [cell for cell in own if not is_finished(folder.run(cell), cell.config)]
     dashboard, failed = Dashboard(folder, own, quiet), {}
+    if resized:
+        dashboard.say(f"Length    now {resized[0].config.run.steps:,} steps")
     dashboard.say(f"Sweep     {len(own)} run(s), of which {len(missing)} to do")
     names = {cell.name for cell in recorded}
     new = [cell for cell in cells if cell.name not in names]
-    if missing or new:
+    if missing or new or resized:
         findings, jobs = probe([*own, *new]), jobs or len(own)
         machine = Machine.here(findings)
         needs = machine.needs(own, findings.replay, jobs)
         with folder.lock():
             # Checked again, as another process may have recorded cells meanwhile.
-            if [cell.name for cell in grid.cells(folder.cells())] != [cell.name for cell in cells]:
+            recorded = folder.cells()
+            if [cell.name for cell in grid.cells(recorded)] != [cell.name for cell in cells]:
                 raise JaxrlError(f"another sweep has just begun in {folder.path}: change --out")
-            folder.record(cells)
+            resized = check_resizing(folder, recorded, grid.resized(recorded), cells)
+            known = {cell.name for cell in recorded}
+            folder.record([*resized, *(cell for cell in cells if cell.name not in known)])
         scheduler = Scheduler(folder, machine, needs, jobs, dashboard)
         failed = {cell.name: folder.log(cell) for cell in scheduler.run(missing)}
 
@@ -48,6 +55,6 @@ def run_sweep(
         command = shlex.join(["python", "-m", "jaxrl.sweep", f"--report={folder.path}"])
         dashboard.say(f"{len(left)} run(s) are unfinished. For a report on the others: {command}")
         return SweepResult(folder.path, [], [], left, failed, "")
-    result = write_report(folder)
+    result = write_report([folder])
     dashboard.say(f"\n{result}\nFolder    {folder.path}")
     return dataclasses.replace(result, failed=failed)

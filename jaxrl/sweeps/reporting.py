@@ -1,138 +1,183 @@
-"""From a sweep folder to its report."""
+"""From sweep folders to their report."""
 
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from jaxrl.config.experiment import RECENT_GAMES
-from jaxrl.envs.names import is_atari, rom_title
-from jaxrl.errors import JaxrlError, warn
+from jaxrl.errors import warn
 from jaxrl.reports import tables
-from jaxrl.reports.comparison import Scored
+from jaxrl.reports.comparison import Scored, by_game, by_variant
 from jaxrl.reports.dopamine import comparable_rom
-from jaxrl.reports.series import read_series
-from jaxrl.reports.statistics import reference_scores
-from jaxrl.storage.files import replacing, write_text
-from jaxrl.storage.folder import RunFolder
-from jaxrl.storage.rows import read_rows
-from jaxrl.sweeps.cell import Cell
+from jaxrl.sweeps import comparable
+from jaxrl.sweeps.comparable import Measured, listed
+from jaxrl.sweeps.curves import Read, read_curve, score_label
 from jaxrl.sweeps.folder import SweepFolder
+from jaxrl.sweeps.merging import Entry, gather
+from jaxrl.sweeps.report_folder import ReportFolder
 from jaxrl.sweeps.results import SweepResult
-from jaxrl.sweeps.status import is_finished, metrics_at
-
-_MOST_NAMED = 20
+from jaxrl.sweeps.scoring import Scoring, choose_scoring
 
 
-class _Read(NamedTuple):
-    run: Scored
-    games: int
-    """Those that its score is the mean of."""
-    warnings: list[str]
-
-
-def write_report(folder: SweepFolder) -> SweepResult:
+def write_report(
+    sweeps: Sequence[SweepFolder],
+    *,
+    out: Path | None = None,
+    labels: Sequence[str] | None = None,
+    games: str | Iterable[str] | None = None,
+    steps: int | None = None,
+    scores: str = "auto",
+    formats: Sequence[str] = (),
+) -> SweepResult:
     """Report on the finished runs. Nothing in it depends on the time or on interruptions."""
-    if not folder.manifest.is_file():
-        problem = "has no sweep.json" if folder.path.exists() else "does not exist"
-        raise JaxrlError(f"{folder.path} is not a sweep folder: it {problem}")
-    with folder.lock():
-        cells = folder.cells()
-        finished = {c.name: c for c in cells if is_finished(folder.run(c), c.config)}
-        unfinished = [cell.name for cell in cells if cell.name not in finished]
-        evaluated = all(0 < c.config.run.eval_every <= c.config.run.steps for c in cells)
-        read = [_read(folder.run(cell), cell, evaluated) for cell in finished.values()]
-        runs = [each.run for each in read if len(each.run.curve)]
-        protocols, mixed = _protocols(list(finished.values()))
-        warnings = [*mixed, *(line for each in read for line in each.warnings)]
-        notes = [*_notes(read, unfinished, evaluated), *protocols, *warnings]
-        scores, summary = tables.score_rows(runs), tables.summary_rows(runs)
-        text = tables.format_markdown(summary, notes, tables.dopamine_rows(runs))
-        varied = [name for cell in cells[:1] for name in cell.varied]
-        write_text(folder.scores, tables.format_csv([*varied, *tables.SCORE_COLUMNS], scores))
-        write_text(folder.summary, tables.format_csv(tables.SUMMARY_COLUMNS, summary))
-        write_text(folder.report, text)
-        if runs:
-            from jaxrl.reports.bands import draw_bands  # Matplotlib is slow to import
-
-            with replacing(folder.curves) as draft:
-                draw_bands(runs).savefig(draft)
+    for sweep in sweeps:
+        sweep.check_exists()
+    target = ReportFolder(sweeps, out)
+    with contextlib.ExitStack() as stack:
+        # A job array's tasks take turns, and the last to write must be the last to have read.
+        if out is None:
+            stack.enter_context(target.lock())
+        entries, repeats = gather(sweeps, labels, games, steps)
+        scoring = choose_scoring(entries, scores, past=steps is not None)
+        result, curves, warnings = _compose(target.path, entries, repeats, scoring)
+        varied = [name for entry in entries[:1] for name in entry.values]
+        sheets = {
+            "scores.csv": ([*varied, *tables.SCORE_COLUMNS], result.scores),
+            "summary.csv": (tables.SUMMARY_COLUMNS, result.summary),
+            "improvement.csv": (tables.IMPROVEMENT_COLUMNS, result.improvement),
+            "profiles.csv": (tables.PROFILE_COLUMNS, result.profiles),
+        }
+        texts = {name: tables.format_csv(*sheet) for name, sheet in sheets.items()}
+        figures = _figures(result, curves, entries, scoring.periodic)
+        if out is not None:  # only now, since a refusal must leave no folder behind
+            stack.enter_context(target.lock())
+        target.write(texts | {"report.md": result.text}, figures, formats)
     for line in warnings:
         warn(line)
-    return SweepResult(folder.path, scores, summary, unfinished, {}, text)
+    return result
 
 
-def _read(folder: RunFolder, cell: Cell, evaluated: bool) -> _Read:
-    game, run, problems = cell.config.env.game, cell.config.run, list[str]()
-    log, column = (folder.evaluations, "mean") if evaluated else (folder.games, "score")
-    window = 1 if evaluated else RECENT_GAMES
-    # A run may have been continued by hand, beyond the others.
-    continued = folder.read_config().run.steps > run.steps
-    end = run.steps + cell.config.env.num_envs - 1 if continued else math.inf
-    try:
-        rows = (row for row in read_rows(log, problems.append) if row["step"] <= end)
-        series = read_series(rows, [column], window)
-    except JaxrlError as error:
-        series, problems = read_series([], [column]), [f"{error}."]
-    curve = np.column_stack([series.at_points("step"), series.at_points(column, window)])
-    last = metrics_at(folder, end)
-    wanted = last.get("step", 0) // run.eval_every if evaluated else last.get("games", 0)
-    if evaluated:  # a period shorter than one step of all environments comes once in each
-        wanted = min(wanted, last.get("step", 0) // cell.config.env.num_envs)
-    if series.total < wanted:
-        problems.append(f"{log}: {wanted - series.total:,} of its {wanted:,} rows are missing.")
-        if not evaluated and last.get("score") is not None:
-            problems[-1] += " Its score is taken from metrics.jsonl."
-            curve = np.vstack([curve[curve[:, 0] < last["step"]], [last["step"], last["score"]]])
-    rom = next((rom for rom in reference_scores() if rom_title(rom) == game), None)
-    theirs = comparable_rom(cell.config.env, run.init_from)
-    scored = Scored(
-        cell.name, cell.variant, cell.values, game, rom, run.seed, run.steps, curve, theirs
-    )
-    # The report must not say where the folder was.
-    problems = [line.replace(str(log), f"{cell.name}/{log.name}") for line in problems]
-    return _Read(scored, min(max(series.total, wanted), RECENT_GAMES), problems)
-
-
-def _protocols(cells: Sequence[Cell]) -> tuple[list[str], list[str]]:
-    """A note on each Atari protocol, and a warning if a variant's statistics pool several."""
-    games: dict[str, set[str]] = {}
-    variants: dict[str, set[str]] = {}
-    for cell in cells:
-        env = cell.config.env
-        if is_atari(env.game):
-            protocol = (
-                f"sticky {env.sticky:g}, up to {env.noops} no-ops, skip {env.frame_skip}, "
-                f"actions {','.join(env.actions)}, time-out at {env.step_cap:,} steps"
-            )
-            games.setdefault(protocol, set()).add(env.game)
-            variants.setdefault(cell.variant, set()).add(protocol)
-    notes = [f"Protocol of {_listed(sorted(names))}: {each}." for each, names in games.items()]
-    mixed = any(len(protocols) > 1 for protocols in variants.values())
-    warning = "Warning: these games' protocols differ, and the aggregates pool unlike scores."
-    return notes, [warning] * mixed
-
-
-def _notes(read: Sequence[_Read], unfinished: Sequence[str], evaluated: bool) -> list[str]:
-    runs, counts = [each.run for each in read], [each.games for each in read if each.games]
-    games = "last evaluation" if evaluated else f"last {RECENT_GAMES} training games"
-    if not evaluated and counts and (least := min(counts)) < RECENT_GAMES:
-        span = f"{least} to {max(counts)}" if least < max(counts) else least
-        games = f"last {span} training games, as some runs finished no more"
-    notes = [
-        f"A run's score is the mean of its {games}. "
-        "Intervals are 95%, by a stratified bootstrap over seeds."
+def _compose(
+    path: Path, entries: Sequence[Entry], repeats: Sequence[str], scoring: Scoring
+) -> tuple[SweepResult, list[Scored], list[str]]:
+    """The result, the runs that have curves, and the warnings."""
+    request, evaluations = scoring.request, scoring.evaluations
+    changes = request.settings if request else {}
+    everything = [
+        Measured(e, e.config.replace(**changes) if changes else e.config) for e in entries
     ]
-    unpublished = sorted({run.game for run in runs if not run.rom})
+    unlike = comparable.check_merge(everything, final=True)
+    measured = [
+        run
+        for run in everything
+        if run.entry.finished and (not request or run.entry.name in evaluations)
+    ]
+    read = [read_curve(entry, scoring.periodic) for entry, _ in measured]
+    curves = runs = [each.run for each in read if len(each.run.curve)]
+    if request:
+        runs = [
+            each.run._replace(
+                curve=np.array([[each.run.steps, evaluations[entry.name].mean]]),
+                dopamine_rom=comparable_rom(config.env, config.run.init_from),
+            )
+            for each, (entry, config) in zip(read, measured, strict=True)
+        ]
+    protocols, mixed = comparable.protocol_notes(measured)
+    warnings = [*unlike, *mixed, *_unlike_games(runs), *scoring.warnings]
+    if request or scoring.periodic:
+        warnings += comparable.unlike_evaluations(measured, periodic=not request)
+    warnings += _stretched([entry for entry, _ in measured])
+    if repeats:
+        warnings.append(
+            f"Left out, as another sweep has the same settings, game and seed: {listed(repeats)}. "
+            "--labels keeps sweeps apart."
+        )
+    warnings += [line for each in read for line in each.warnings]
+    unfinished, scored = [e.name for e in entries if not e.finished], {run.name for run in runs}
     lists = {
-        "No human score is published for": unpublished,
-        "Left out, as they ended without a score:": [r.name for r in runs if not len(r.curve)],
+        "No human score is published for": sorted({r.run.game for r in read if not r.run.rom}),
+        "Left out, as they ended without a score:": [
+            each.run.name for each in read if each.run.name not in scored
+        ],
         "Left out, as they are unfinished:": unfinished,
     }
-    return notes + [f"{words} {_listed(names)}." for words, names in lists.items() if names]
+    notes = [_definition(read, scoring)]
+    notes += [f"{words} {listed(names)}." for words, names in lists.items() if names]
+    summary, improvement = tables.summary_rows(runs), tables.improvement_rows(runs)
+    notes += [*protocols, *warnings]
+    text = tables.format_markdown(summary, notes, tables.dopamine_rows(runs), improvement)
+    scores, profiles = tables.score_rows(runs), tables.profile_rows(runs)
+    result = SweepResult(
+        path, scores, summary, unfinished, {}, text, improvement, profiles, evaluations
+    )
+    return result, curves, warnings
 
 
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+def _definition(read: Sequence[Read], scoring: Scoring) -> str:
+    counts = [each.games for each in read if each.games]
+    games = f"last {RECENT_GAMES} training games"
+    if scoring.request:
+        games = f"evaluation ({scoring.request})"
+    elif scoring.periodic:
+        games = "last evaluation"
+    elif counts and (least := min(counts)) < RECENT_GAMES:
+        span = f"{least} to {max(counts)}" if least < max(counts) else least
+        games = f"last {span} training games, as some runs finished no more"
+    lengths = " or ".join(f"{steps:,}" for steps in sorted({each.run.steps for each in read}))
+    return (
+        f"The runs are of {lengths} steps. "
+        * bool(read)
+        + f"A run's score is the mean of its {games}. "
+        "Intervals are 95%, by a stratified bootstrap over seeds."
+    )
+
+
+def _unlike_games(runs: Sequence[Scored]) -> Iterator[str]:
+    published = [run for run in runs if run.rom]
+    games = [set(by_game(own)) for own in by_variant(published).values()]
+    if odd := [game for game in by_game(published) if not all(game in own for own in games)]:
+        yield (
+            f"Warning: some variants lack {listed(odd)}, so their aggregates and profiles are not "
+            "comparable. --games picks the games to report on."
+        )
+
+
+def _stretched(entries: Sequence[Entry]) -> Iterator[str]:
+    names = []
+    for entry in entries:
+        rates = entry.config.optimization
+        if rates.final_learning_rate == 0 and (first := entry.folder.first_config()):
+            began = first.optimization.learning_rate_steps
+            names += [entry.name] if began != rates.learning_rate_steps else []
+    if names:
+        yield (
+            f"Warning: the learning rate's schedule was changed partway in {listed(names)}, "
+            "which therefore differ from runs that had it from the start."
+        )
+
+
+def _figures(
+    result: SweepResult, curves: Sequence[Scored], entries: Sequence[Entry], periodic: bool
+) -> dict[str, Callable[[], Any]]:
+    """How to draw each figure that has something to show."""
+    if not result.scores:
+        return {}
+    from jaxrl.reports import bands, figures, intervals  # Matplotlib is slow to import
+
+    styles = figures.styles_of(entry.variant for entry in entries)
+    draw_curves = functools.partial(bands.draw_bands, score=score_label(periodic))
+    drawings: dict[str, tuple[Callable, Sequence]] = {
+        "curves": (draw_curves, curves),
+        "aggregates": (intervals.draw_aggregates, [r for r in result.summary if not r["game"]]),
+        "profiles": (intervals.draw_profiles, result.profiles),
+        "improvement": (intervals.draw_improvement, result.improvement),
+    }
+    return {
+        stem: functools.partial(draw, rows, styles)
+        for stem, (draw, rows) in drawings.items()
+        if rows
+    }

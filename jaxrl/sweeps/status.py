@@ -14,15 +14,25 @@ from jaxrl.storage.snapshots import Snapshots
 _TAIL_BYTES = 2**14
 
 
+def saved_step(folder: RunFolder) -> int | None:
+    """The step of the run's newest weights, if it has any."""
+    snapshots = Snapshots(folder.weights).all()
+    return int(snapshots[0].name.split("-")[-1]) if snapshots else None
+
+
+def is_beyond(folder: RunFolder, config: Config) -> bool:
+    """Whether the run has saved weights after its last step, which all environments take."""
+    return (saved_step(folder) or 0) >= config.run.steps + config.env.num_envs
+
+
 def is_finished(folder: RunFolder, config: Config) -> bool:
     """Whether the run has saved weights at its last step or at its target score.
 
     Weights are saved after the logs and the checkpoint, and outlast deleted checkpoints.
     """
-    snapshots = Snapshots(folder.weights).all()
-    if not snapshots:
+    saved, target = saved_step(folder), config.run.stop_at_score
+    if saved is None:
         return False
-    saved, target = int(snapshots[0].name.split("-")[-1]), config.run.stop_at_score
     if saved >= config.run.steps or target is None:
         return saved >= config.run.steps
     # Whichever log has more of the games, since people edit them.

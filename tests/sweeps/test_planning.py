@@ -92,7 +92,8 @@ def test_a_sweep_grows_but_does_not_change():
     (added,) = cells(recorded, n_step=5, seed=1, steps=1000)
     assert added.name == "Catch-n_step=5-seed1"
     for changes, message in [
-        ({"n_step": 1, "steps": "2k", "game": "Pong"}, "has --steps 1000, and cannot also"),
+        ({"n_step": 1, "game": "Pong"}, "has --steps 1000, and cannot also"),
+        ({"n_step": 1, "steps": "2k", "discount": 0.5}, "has --discount 0.99, and cannot also"),
         ({"n_step": 1, "steps": "1k,2k"}, "began with one --steps"),
         ({"steps": "1k"}, "varies --n-step"),
     ]:

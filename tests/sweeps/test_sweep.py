@@ -14,39 +14,18 @@ import tracemalloc
 
 import psutil
 import pytest
-from matplotlib.figure import Figure
 
 from jaxrl.config.presets import NEW_RUNS
-from jaxrl.storage.provenance import Provenance
 from jaxrl.sweep import main, report, sweep
-from jaxrl.sweeps import launch, scheduler
-from jaxrl.sweeps.folder import SweepFolder
 from jaxrl.sweeps.grid import Grid
-from jaxrl.sweeps.probe import Findings
 from jaxrl.train import train
-from tests.helpers import RESAVED, ROOT, TINY, contents, flags, games_of, python, write_games
+from tests.helpers import RESAVED, ROOT, TINY, contents, flags, games_of, python
+from tests.sweeps.fakes import NOWHERE, record, write_run
 
 REPORT = ("report.md", "scores.csv", "summary.csv", "curves.png")
-NOWHERE = Provenance({}, {}, [])
 
 
-def record(path, **settings):
-    folder, cells = SweepFolder(path), Grid(None, {"preset": "dqn-fast"} | settings, {}).cells([])
-    with folder.lock():
-        folder.record(cells)
-    return folder, cells
-
-
-def write_run(folder, cell, scores, saved=None):
-    """A run with a game every ten steps, and weights from the step `saved`."""
-    run = folder.run(cell)
-    with run.create(cell.config, NOWHERE):
-        write_games(run.games, scores)
-        (run.weights / f"0001-step-{saved or cell.config.run.steps}").mkdir(parents=True)
-    return run
-
-
-def test_the_report_by_hand(tmp_path, capsys):
+def test_the_report_by_hand(tmp_path, no_picture, capsys):
     # Random and human: Boxing 0.1 and 12.1, Freeway 0 and 29.6, Pong -20.7 and 14.6.
     scores = {
         "Boxing": [0.1, 12.1, 60.1],  # 0, 1, 5
@@ -77,7 +56,7 @@ def test_the_report_by_hand(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("protocol", ["sticky", "noops"])
-def test_dopamines_scores_stand_beside_comparable_runs(protocol, tmp_path):
+def test_dopamines_scores_stand_beside_comparable_runs(protocol, tmp_path, no_picture):
     folder, cells = record(tmp_path, game=["Alien", "Amidar"], steps="500k", protocol=protocol)
     for cell in cells:
         write_run(folder, cell, [1] * 20)
@@ -102,11 +81,6 @@ def test_only_runs_that_ended_with_a_score_count(tmp_path):
     assert [(row["seed"], row["score"]) for row in result.scores] == [(0, 1), (4, 0)]
     assert result.unfinished == ["Catch-seed1", "Catch-seed2", "Catch-seed5"]
     assert "without a score: Catch-seed3." in result.text
-
-
-@pytest.fixture
-def no_picture(monkeypatch):
-    monkeypatch.setattr("jaxrl.reports.bands.draw_bands", lambda _: Figure((0.1, 0.1)))
 
 
 @pytest.mark.parametrize("how", [*RESAVED, "cut", "UTF-16", "infinite"])
@@ -186,7 +160,7 @@ def test_bad_input_is_refused_before_the_folder_is_made(words, message, tmp_path
 
 def test_nothing_is_overwritten(tmp_path, capsys):
     (tmp_path / "scores.csv").write_text("mine")
-    folder, _ = record(tmp_path / "old", game="Catch", steps=100)
+    folder, _ = record(tmp_path / "old", game="Catch", steps=100, n_step=7)
     (tmp_path / "new").mkdir()
     (tmp_path / "new/sweep.json").write_text('{"format": 2}')
     (tmp_path / "bad").mkdir()
@@ -194,30 +168,13 @@ def test_nothing_is_overwritten(tmp_path, capsys):
     before = contents(tmp_path)
     for out, message in [
         (tmp_path, "belongs to no sweep"),
-        (folder.path, "has --steps 100"),
+        (folder.path, "has --n-step 7"),
         (tmp_path / "new", "upgrade jaxrl"),
         (tmp_path / "bad", "is damaged"),
     ]:
         assert main(["dqn-fast", "--game", "Catch", "--steps", "200", "--out", str(out)]) == 2
         assert message in capsys.readouterr().err
     assert contents(tmp_path) == before
-
-
-@pytest.fixture
-def started(monkeypatch):
-    """The names of the runs started. They finish at once, unless their folder already exists."""
-    names, start = [], scheduler.Scheduler._start
-
-    def pretend(self, cell, share):
-        names.append(cell.name)
-        if self._folder.run(cell).manifest.exists():
-            return start(self, cell, share)
-        write_run(self._folder, cell, [cell.config.run.seed])
-        return subprocess.Popen([sys.executable, "-S", "-c", ""])
-
-    monkeypatch.setattr(scheduler.Scheduler, "_start", pretend)
-    monkeypatch.setattr(launch, "probe", lambda cs: Findings("cpu", 1, {c.name: 0 for c in cs}))
-    return names
 
 
 @pytest.mark.slow

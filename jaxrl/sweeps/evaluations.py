@@ -1,0 +1,109 @@
+"""A sweep's stored evaluations: a folder for each way of playing, and a file for each run."""
+
+import dataclasses
+import json
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxrl.config.experiment import PLAY_SETTINGS, Config, fields, section_of
+from jaxrl.envs.protocols import with_protocol
+from jaxrl.errors import JaxrlError, unknown
+from jaxrl.playing.result import Evaluation
+from jaxrl.settings import flag, parse
+from jaxrl.storage.files import write_text
+from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.snapshots import Snapshots
+from jaxrl.sweeps.cell import assignments, spell
+from jaxrl.sweeps.folder import SweepFolder
+from jaxrl.sweeps.merging import Entry
+from jaxrl.sweeps.status import is_beyond
+
+# These decide where the games are played, and not how. A protocol is kept as its settings.
+_UNRECORDED = {"threads", "device", "cpu_tuning", "protocol"}
+_UNREADABLE = (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError)
+
+
+class Request(NamedTuple):
+    """How every run is played."""
+
+    games: int
+    seed: int
+    weights: str
+    settings: dict[str, Any]
+
+    @staticmethod
+    def of(games: int, seed: int, weights: str, settings: dict[str, Any]) -> "Request":
+        """Checked, and the same however the settings were spelled."""
+        if weights not in ("latest", "best"):
+            raise unknown("--weights", weights, ("latest", "best"))
+        for name in settings:
+            section_of(name)
+            if name not in PLAY_SETTINGS:
+                raise JaxrlError(f"{flag(name)} is fixed by training and cannot be changed here")
+        given = with_protocol(settings)
+        names = [name for name in PLAY_SETTINGS if name in given]
+        parsed = {name: parse(name, given[name], fields()[name][1].type) for name in names}
+        Config.of(parsed)  # which holds each to its limits
+        kept = {name: value for name, value in parsed.items() if name not in _UNRECORDED}
+        return Request(games, seed, weights, kept)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """By the names of their flags."""
+        return {"games": self.games, "seed": self.seed, "weights": self.weights} | self.settings
+
+    def __str__(self) -> str:
+        return " ".join(f"{flag(name)} {spell(value)}" for name, value in self.values.items())
+
+
+def last_request(sweep: SweepFolder) -> Request | None:
+    """That of the sweep's last evaluation, if it has had one."""
+    path = sweep.evaluations / "last.json"
+    if not path.exists():
+        return None
+    try:
+        games, seed, weights, settings = Request(**json.loads(path.read_bytes()))
+        return Request.of(int(games), int(seed), weights, settings)
+    except _UNREADABLE as error:
+        raise JaxrlError(f"{path} is damaged: evaluate the sweep again, or delete it") from error
+
+
+def record_request(sweep: SweepFolder, request: Request) -> None:
+    """Make these evaluations the ones that reports use."""
+    with sweep.lock():
+        write_text(sweep.evaluations / "last.json", json.dumps(request._asdict()) + "\n")
+
+
+def weights_mark(folder: RunFolder) -> str | None:
+    """What tells the run's newest weights from any others, even from the same step."""
+    try:
+        newest = Snapshots(folder.weights).all()[0]
+        return f"{newest.name}-{zlib.crc32((newest / 'checksums.json').read_bytes()):08x}"
+    except (OSError, IndexError):
+        return None
+
+
+def path_of(entry: Entry, request: Request) -> Path:
+    """The length is in the name, as the weights behind an earlier one cannot be played again."""
+    name = f"{entry.cell.name}-step-{entry.config.run.steps}.json"
+    return entry.sweep.evaluations / "-".join(assignments(request.values)) / name
+
+
+def write_evaluation(entry: Entry, request: Request, mark: str | None, result: Evaluation) -> None:
+    """Keep the result of playing the weights that had this mark."""
+    record = dataclasses.asdict(result) | {"weights": mark}
+    write_text(path_of(entry, request), json.dumps(record) + "\n")
+
+
+def read_evaluation(entry: Entry, request: Request, past: bool = False) -> Evaluation | None:
+    """None if it is missing, damaged or stale. With `past`, the run may have gone on since."""
+    try:
+        record = json.loads(path_of(entry, request).read_bytes())
+        mark, interval = record.pop("weights"), record["interval"]
+        record |= {"mean": float(record["mean"]), "interval": interval and tuple(interval)}
+        result = Evaluation(**record)
+    except _UNREADABLE:
+        return None
+    current = mark is not None and mark == weights_mark(entry.folder)
+    return result if current or (past and is_beyond(entry.folder, entry.config)) else None

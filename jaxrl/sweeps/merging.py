@@ -1,0 +1,143 @@
+"""The runs of one sweep or of several as one list, with variants that follow from the settings."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jaxrl.config.experiment import Config, RunConfig, section_of
+from jaxrl.envs.names import is_atari
+from jaxrl.envs.toys import TOYS
+from jaxrl.errors import JaxrlError
+from jaxrl.registry import import_plugins
+from jaxrl.storage.folder import RunFolder
+from jaxrl.sweeps.cell import Cell, assignments
+from jaxrl.sweeps.folder import SweepFolder
+from jaxrl.sweeps.grid import game_names
+from jaxrl.sweeps.status import is_finished
+
+# Like the length and the records of a run, these make no other agent of it.
+_NEUTRAL = {"game", "protocol", "emulator", "threads", "device", "cpu_tuning", "reseed_steps"}
+_OF_THE_AGENT = {"preset", "init_from", "stop_at_score"}
+_GYMNASIUM_ONLY = {"find_pictures", "action_masks", "fit_convs"}
+# A game's id may bring this, so that it differs between the games of one variant.
+_BY_GAME = {"sticky"}
+
+
+@dataclass
+class Entry:
+    """A run, as a report or a plot takes it."""
+
+    sweep: SweepFolder
+    cell: Cell
+    name: str
+    """The cell's, after its sweep's if there are several."""
+    label: str | None
+    """What the user calls its sweep."""
+    config: Config
+    """The cell's, at the length that is reported on."""
+    finished: bool
+    variant: str
+    values: dict[str, Any]
+    """What sets the variants apart. All entries have the same keys."""
+
+    @property
+    def folder(self) -> RunFolder:
+        return self.sweep.run(self.cell)
+
+
+def gather(
+    sweeps: Sequence[SweepFolder],
+    labels: Sequence[str] | None = None,
+    games: str | Iterable[str] | None = None,
+    steps: int | None = None,
+) -> tuple[list[Entry], list[str]]:
+    """The sweeps' runs on `games` up to `steps`, and the names of those left out as repeats."""
+    for sweep in sweeps:
+        sweep.check_exists()
+    if len({sweep.path.resolve() for sweep in sweeps}) < len(sweeps):
+        raise JaxrlError("the same sweep is named twice: keep one")
+    if labels is not None and (len(labels) != len(sweeps) or not all(map(str.strip, labels))):
+        raise JaxrlError(f"--labels takes a name for each sweep, and there are {len(sweeps)}")
+    import_plugins()
+    found = [sweep.cells() for sweep in sweeps]
+    known = sorted({cell.config.env.game for cells in found for cell in cells})
+    wanted = known if games is None else game_names(games)
+    if absent := [game for game in wanted if game not in known]:
+        raise JaxrlError(f"--games: no run here plays {', '.join(absent)}")
+    prefixes = [sweep.path.resolve().name for sweep in sweeps]
+    if len(set(prefixes)) < len(prefixes):
+        prefixes = [sweep.path.as_posix() for sweep in sweeps]
+    entries = []
+    for index, (sweep, cells) in enumerate(zip(sweeps, found, strict=True)):
+        for cell in (cell for cell in cells if cell.config.env.game in wanted):
+            name = f"{prefixes[index]}/{cell.name}" if len(sweeps) > 1 else cell.name
+            config, label = _cut(name, cell.config, steps), labels[index] if labels else None
+            finished = is_finished(sweep.run(cell), config)
+            entries.append(
+                Entry(sweep, cell, name, label, config, finished, cell.variant, cell.values)
+            )
+    if len(sweeps) == 1 and not labels:
+        return entries, []
+    _name_variants(entries)
+    return _without_repeats(entries)
+
+
+def _cut(name: str, config: Config, steps: int | None) -> Config:
+    if steps is not None and steps > config.run.steps:
+        raise JaxrlError(f"--steps {steps:,} is more than the {config.run.steps:,} of {name}")
+    return config if steps is None else config.replace(steps=steps)
+
+
+def _name_variants(entries: Sequence[Entry]) -> None:
+    labelled = _grouped(entries, [entry.label for entry in entries])
+    axes = {own[0].label: _axes(own) for own in labelled}
+    columns = sorted({name for names in axes.values() for name in names})
+    for entry in entries:
+        settings, label = entry.cell.config.settings(), [entry.label] if entry.label else []
+        words = assignments({name: settings[name] for name in axes[entry.label]})
+        entry.variant = " ".join([*label, *words]) or entry.config.run.preset
+        entry.values = {"label": entry.label} if label else {}
+        entry.values |= {name: settings[name] for name in columns}
+
+
+def _axes(entries: Sequence[Entry]) -> list[str]:
+    """The varied settings, and any others without which unlike runs would share a variant."""
+    axes = {name for entry in entries for name in entry.cell.varied}
+    if len({entry.config.run.preset for entry in entries}) > 1:
+        axes.add("preset")  # which stands for the dozens of settings that it brings
+    keys = [tuple(map(entry.cell.config.settings().get, axes)) for entry in entries]
+    for alike in _grouped(entries, keys):
+        if len({entry.sweep.path for entry in alike}) > 1:
+            axes |= _differing(alike)
+    return sorted(axes)
+
+
+def _differing(entries: Sequence[Entry]) -> set[str]:
+    seen = defaultdict(set)
+    for entry in entries:
+        config, game = entry.cell.config, entry.config.env.game
+        idle = _NEUTRAL | (_GYMNASIUM_ONLY if is_atari(game) or game in TOYS else set())
+        for name, value in config.settings().items():
+            of_the_agent = name in _OF_THE_AGENT or section_of(name) is not RunConfig
+            if of_the_agent and name not in idle and config.uses(name):
+                seen[name, game if name in _BY_GAME else None].add(value)
+    return {name for (name, _), values in seen.items() if len(values) > 1}
+
+
+def _without_repeats(entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
+    """A run that two sweeps share is one sample. The longest that has finished stands for it."""
+    keys = [(entry.variant, entry.config.env.game, entry.config.run.seed) for entry in entries]
+    kept = [
+        max(same, key=lambda entry: (entry.finished, entry.config.run.steps))
+        for same in _grouped(entries, keys)
+    ]
+    names = {entry.name for entry in kept}
+    return kept, [entry.name for entry in entries if entry.name not in names]
+
+
+def _grouped(entries: Sequence[Entry], keys: Sequence[Any]) -> list[list[Entry]]:
+    groups = defaultdict(list)
+    for key, entry in zip(keys, entries, strict=True):
+        groups[key].append(entry)
+    return list(groups.values())

@@ -1,0 +1,49 @@
+"""Which scores a report takes: those of `evaluate`, of --eval-every, or of the training games."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxrl.errors import JaxrlError
+from jaxrl.playing.result import Evaluation
+from jaxrl.sweeps.comparable import listed
+from jaxrl.sweeps.curves import all_periodic
+from jaxrl.sweeps.evaluations import Request, last_request, read_evaluation
+from jaxrl.sweeps.merging import Entry
+
+
+class Scoring(NamedTuple):
+    """One kind of score for all runs, since a mixture could not be compared."""
+
+    periodic: bool
+    """Whether the curves are those of --eval-every. Without a `request`, so are the scores."""
+    request: Request | None
+    evaluations: dict[str, Evaluation]
+    warnings: list[str]
+
+
+def choose_scoring(entries: Sequence[Entry], scores: str, past: bool) -> Scoring:
+    """For "auto", the first kind that all finished runs have. See `read_evaluation` for `past`."""
+    periodic = all_periodic(entries) and scores != "training"
+    if scores == "periodic" and not periodic:
+        raise JaxrlError("--scores periodic needs every run to have had an --eval-every")
+    if scores in ("periodic", "training"):
+        return Scoring(periodic, None, {}, [])
+    sweeps = {entry.sweep.path: entry.sweep for entry in entries}
+    requests = {path: last_request(sweep) for path, sweep in sweeps.items()}
+    request = next(filter(None, requests.values()), None)
+    if request is None:
+        if scores == "evaluate":
+            raise JaxrlError("--scores evaluate: first run python -m jaxrl.evaluate on the sweep")
+        return Scoring(periodic, None, {}, [])
+    finished = [entry for entry in entries if entry.finished]
+    stored = {entry.name: read_evaluation(entry, request, past) for entry in finished}
+    found = {name: result for name, result in stored.items() if result}
+    if not (lacking := [name for name in stored if name not in found]):
+        return Scoring(periodic, request, found, [])
+    problem = f"the evaluation ({request}) is missing or stale for {listed(lacking)}"
+    if scores == "auto":
+        warning = f"Warning: {problem}, so it gives no run's score. Evaluate again to use it."
+        return Scoring(periodic, None, {}, [warning])
+    if not found:
+        raise JaxrlError(f"--scores evaluate: {problem}. Evaluate again")
+    return Scoring(periodic, request, found, [f"Warning: {problem}. Those runs are left out."])
