@@ -10,13 +10,14 @@ from jaxrl.cli import Parser, run_command
 from jaxrl.config.presets import PRESETS
 from jaxrl.errors import JaxrlError, unknown, warn, warning_once
 from jaxrl.settings import count, flag
+from jaxrl.sweeps.report_folder import FORMATS
 from jaxrl.sweeps.results import SweepResult
 
 __all__ = ["SweepResult", "report", "sweep"]
 
 PathLike = str | os.PathLike[str]
 
-_SCORES, _FORMATS = ("auto", "evaluate", "periodic", "training"), ("png", "pdf", "svg")
+_SCORES = ("auto", "evaluate", "periodic", "training")
 _REPORT_ONLY = ("labels", "scores", "format")
 _LISTS = """\
 Give a setting several values to vary it: --learning-rate 1e-3 3e-4, or 1e-3,3e-4.
@@ -108,8 +109,8 @@ def report(
         raise unknown("--scores", scores, _SCORES)
     formats = [name.lower() for names in _texts(format) for name in names.split(",")]
     for name in formats:
-        if name not in _FORMATS:
-            raise unknown("--format", name, _FORMATS)
+        if name not in FORMATS:
+            raise unknown("--format", name, FORMATS)
     length = None if steps is None else count("steps", steps)
 
     from jaxrl.sweeps.folder import SweepFolder

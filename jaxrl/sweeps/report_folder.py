@@ -11,9 +11,10 @@ from jaxrl.storage.files import replacing, write_text
 from jaxrl.storage.folder import RunFolder
 from jaxrl.sweeps.folder import SweepFolder
 
+FORMATS = ("png", "pdf", "svg")
 _FIGURES = ("curves", "aggregates", "profiles", "improvement")
 _NAMES = ["report.md", "scores.csv", "summary.csv", "profiles.csv", "improvement.csv"]
-_NAMES += [f"{figure}.{suffix}" for figure in _FIGURES for suffix in ("png", "pdf", "svg")]
+_NAMES += [f"{figure}.{suffix}" for figure in _FIGURES for suffix in FORMATS]
 
 
 class ReportFolder:
@@ -47,8 +48,8 @@ class ReportFolder:
         and any file that no longer applies is removed.
         """
         own, foreign = self._own(), self._foreign()
-        suffixes = {"png", *formats, *(Path(name).suffix[1:] for name in own)} - {"md", "csv"}
-        pictures = {stem: [f"{stem}.{suffix}" for suffix in sorted(suffixes)] for stem in figures}
+        asked = {"png", *formats, *(Path(name).suffix[1:] for name in own)}
+        pictures = {stem: [f"{stem}.{s}" for s in FORMATS if s in asked] for stem in figures}
         wanted = {*texts, *(name for names in pictures.values() for name in names)}
         for name in sorted(wanted.intersection(foreign)):
             warn(f"{self.path / name} is not the report's, and is left as it is.")
@@ -62,10 +63,10 @@ class ReportFolder:
         for stem, draw in figures.items():
             from jaxrl.reports.figures import save  # Matplotlib is slow to import
 
-            for name in wanted.intersection(pictures[stem]):
-                # Drawn anew each time, as saving a figure moves its panels a little.
+            figure = draw()
+            for name in filter(wanted.__contains__, pictures[stem]):
                 with replacing(self.path / name) as draft:
-                    save(draw(), draft)
+                    save(figure, draft)
 
     def _own(self) -> set[str]:
         folder, names = self._folder, set()

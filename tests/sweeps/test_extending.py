@@ -11,7 +11,7 @@ from jaxrl.sweep import report, sweep
 from jaxrl.sweeps import scheduler
 from jaxrl.train import main as train_main
 from jaxrl.train import train
-from tests.helpers import ROOT, TINY, contents, games_of
+from tests.helpers import ROOT, TINY, assert_same_run, contents
 from tests.sweeps.fakes import finished, record, save, write_run
 
 pytestmark = pytest.mark.usefixtures("no_picture", "started")
@@ -32,11 +32,7 @@ def test_an_extended_sweep_is_the_sweep_of_that_length(tmp_path, catch_run, monk
     before = report(tmp_path).scores
     result = sweep("dqn-fast", games="Catch", out=tmp_path, **TINY)
     assert "The runs are of 400 steps." in result.text
-    extended, whole = (
-        [game | {"seconds": 0} for game in games_of(run)]
-        for run in (folder.run(cell).path, catch_run)
-    )
-    assert extended == whole
+    assert_same_run(folder.run(cell).path, catch_run)
     assert report(tmp_path, steps=200).scores == before != result.scores
 
 

@@ -43,10 +43,15 @@ def test_the_report_by_hand(tmp_path, no_picture, capsys):
     assert "No human score is published for ExponentialPong." in text
     assert "3.00 (1.00 to 6.00)" in text  # each extreme is 1 of 27 resamples, which is over 2.5%
 
-    median, iqm, *_ = csv.DictReader(folder.summary.read_text().splitlines())
+    median, iqm, *_, mean, gap = csv.DictReader(folder.summary.read_text().splitlines())
     assert (median["games"], median["runs"]) == ("3", "9")
     assert float(median["value"]) == pytest.approx(2 / 3)  # of the means 2, 1/2 and 2/3
     assert float(iqm["value"]) == pytest.approx((0.25 + 0.5 + 0.75 + 1 + 1) / 5)
+    assert float(mean["value"]) == pytest.approx((2 + 1 / 2 + 2 / 3) / 3)
+    assert float(gap["value"]) == pytest.approx((1 + 0.75 + 0.5 + 0.25 + 1) / 9)
+    profile = csv.DictReader((tmp_path / "profiles.csv").read_text().splitlines())
+    above = {row["threshold"]: float(row["value"]) for row in profile}
+    assert [above["0.25"], above["0.75"]] == pytest.approx([6 / 9, 4 / 9])
     lines = folder.scores.read_text().splitlines()
     assert lines[0] == "game,seed,score,human_normalized,run"
     assert lines[3:5] == [
