@@ -7,6 +7,7 @@ import io
 import os
 import re
 import sys
+import textwrap
 import typing
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal, NoReturn
@@ -99,7 +100,7 @@ class Parser(argparse.ArgumentParser):
 
     def add_play_arguments(self, games: int) -> None:
         """The arguments of a command that plays a run's agent."""
-        self.add_argument("folder", metavar="DIR", help="the run folder")
+        self.add_argument("folder", metavar="DIR", help="a run folder or an exported agent")
         self.add_argument("--games", metavar="N", help=f"games to play; {games} by default")
         self.add_argument("--seed", metavar="N", help="picks the games; 0 by default")
         self.add_argument("--weights", metavar="latest|best", help="latest by default")
@@ -127,6 +128,11 @@ class Parser(argparse.ArgumentParser):
         if given.pop("help_all", False):
             self._show_everything(given)
         return given
+
+
+def preset_list() -> str:
+    """Their names, for the short help."""
+    return textwrap.fill(f"presets: {', '.join(PRESETS)}", 79, break_on_hyphens=False)
 
 
 def is_brief(argv: Sequence[str] | None) -> bool:

@@ -3,6 +3,8 @@
 import contextlib
 import contextvars
 import difflib
+import functools
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -84,6 +86,26 @@ def now_and_then(show: Callable[[str], None]) -> Callable[[str], None]:
             show(line)
 
     return sometimes
+
+
+def without_flags(message: str) -> str:
+    """For a building block: `frame_size` for --frame-size, `max_pool=False` for --no-max-pool."""
+    return re.sub(
+        r"(?<![\w'-])--(no-)?([a-z][a-z-]*)",
+        lambda flag: flag[2].replace("-", "_") + ("=False" if flag[1] else ""),
+        message,
+    )
+
+
+@contextlib.contextmanager
+def naming_arguments(*words: tuple[str, str]) -> Iterator[None]:
+    """Turn a message that names flags into a plain `ValueError`, with these words exchanged."""
+    try:
+        yield
+    except JaxrlError as error:
+        message = functools.reduce(lambda text, pair: text.replace(*pair), words, str(error))
+        # The cause is kept, since it may be a fault in the caller's own environment.
+        raise ValueError(without_flags(message)) from error.__cause__
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> JaxrlError:

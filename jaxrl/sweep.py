@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.cli import Parser, run_command
-from jaxrl.config.presets import PRESETS
+from jaxrl.cli import Parser, preset_list, run_command
 from jaxrl.errors import JaxrlError, unknown, warn, warning_once
 from jaxrl.settings import count, flag
 from jaxrl.sweeps.report_folder import FORMATS
@@ -147,7 +146,7 @@ def _report_command(arguments: dict[str, Any]) -> None:
 
 
 def _parser(argv: Sequence[str] | None = ()) -> Parser:
-    parser = Parser("sweep", f"{__doc__}\n{_LISTS}\n\npresets: {', '.join(PRESETS)}")
+    parser = Parser("sweep", f"{__doc__}\n{_LISTS}\n\n{preset_list()}")
     parser.usage = "%(prog)s PRESET --games G ... --seeds S ... --out DIR [...]"
     parser.usage += "\n       %(prog)s --report DIR [DIR ...] [--out DIR] [...]"
     add = parser.add_argument

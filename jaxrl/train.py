@@ -2,15 +2,13 @@
 
 import os
 import sys
-import textwrap
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.cli import Parser, is_brief, run_command
+from jaxrl.cli import Parser, is_brief, preset_list, run_command
 from jaxrl.config.experiment import Config
-from jaxrl.config.presets import PRESETS
 from jaxrl.devices.cluster import take_cluster
 from jaxrl.errors import JaxrlError
 from jaxrl.training.result import Caller, Result
@@ -137,9 +135,8 @@ def _path(path: PathLike | None) -> Path | None:
 
 
 def _parser(argv: Sequence[str] | None = ()) -> Parser:
-    presets = textwrap.fill(f"presets: {', '.join(PRESETS)}", 79, break_on_hyphens=False)
     counts = "Counts may be written 1e6, 1_000_000, 1M or 250k, and lists with commas."
-    parser = Parser("train", f"{__doc__}\n{counts}\n\n{presets}")
+    parser = Parser("train", f"{__doc__}\n{counts}\n\n{preset_list()}")
     parser.usage = "%(prog)s [PRESET] [--game G] [--steps N] [--seed S] [--out DIR] [...]"
     parser.add_argument(
         "preset", nargs="?", metavar="PRESET", help="a recipe; by default one that suits the game"

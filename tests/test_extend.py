@@ -41,6 +41,8 @@ from jaxrl.networks import QNetwork
 from jaxrl.replay import SAMPLERS
 from jaxrl.replay.ring import Row
 from jaxrl.replay.sampler import Layout
+from jaxrl.sweeps.cell import plugin_variable
+from jaxrl.sweeps.grid import Grid
 from jaxrl.train import main as train_command
 from jaxrl.train import resume, train
 from jaxrl.training.configure import configure
@@ -158,6 +160,15 @@ def test_a_run_does_not_need_the_parts_that_it_leaves_unused(capsys):
     assert "no use of --expectile (for --head expectile)" in capsys.readouterr().err
     with pytest.raises(JaxrlError, match="--expectile must be below 1"):
         Config.of({"expectile": 2})
+
+
+def test_a_sweep_hands_its_plugins_on_and_refuses_those_that_cannot_be_imported():
+    __import__("expectile")
+    cells = Grid(None, {"preset": "dqn-fast", "head": ["scalar", "expectile"]}, {}).cells([])
+    assert [plugin_variable([cell])["JAXRL_PLUGINS"] for cell in cells] == ["", "expectile"]
+    register_agent("q-learner", QLearner)
+    with pytest.raises(JaxrlError, match="top level of a module"):
+        Grid(None, {"preset": "dqn-fast", "agent": "q-learner"}, {}).cells([])
 
 
 OWN = {

@@ -16,6 +16,7 @@ from jaxrl.networks.context import Context
 from jaxrl.networks.layers import Mode
 from jaxrl.networks.network import Forward, Network
 from jaxrl.replay.ring import Row, Trajectory
+from jaxrl.replay.stacking import stack_frames
 from jaxrl.shards import Shards
 
 Decide = Callable[[Weights, Forward, Any, jax.Array], Decision]
@@ -70,9 +71,7 @@ class Acting:
         key, noise_key, choice_key = jax.random.split(actor.key, 3)
         if mode is Mode.ACT:  # evaluation is never sharded
             noise_key, choice_key = map(self._shards.own_key, (noise_key, choice_key))
-        frame = step.frame[:, None]
-        first = step.first.reshape(-1, *(1,) * (frame.ndim - 1))
-        stacks = jnp.where(first, frame, jnp.concatenate([actor.stacks[:, 1:], frame], axis=1))
+        stacks = stack_frames(actor.stacks, step.frame, step.first)
         context = None
         if self._reads_context:
             context = Context(

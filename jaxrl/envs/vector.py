@@ -1,7 +1,6 @@
 """The public front of `Games`: a game's name and keywords in place of a config."""
 
 import dataclasses
-import re
 import warnings
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ from jaxrl.envs.make import game_seeds, make_games
 from jaxrl.envs.names import find_game
 from jaxrl.envs.protocols import with_protocol
 from jaxrl.envs.step import Outcome, Spec, Step
-from jaxrl.errors import JaxrlError, unknown
+from jaxrl.errors import naming_arguments, unknown, without_flags
 from jaxrl.settings import count
 
 _SETTINGS = [field.name for field in dataclasses.fields(EnvConfig)]
@@ -53,13 +52,10 @@ class VectorGames:
                 raise TypeError("games give single frames: give stack to the replay instead")
             if name not in _SETTINGS:
                 raise TypeError(str(unknown("argument", name, _SETTINGS)))
-        try:
+        with naming_arguments():
             config = _configure(game, settings | {"num_envs": num_envs})
             seeds = game_seeds(config.num_envs, count("seed", seed, least=0), held_out=held_out)
             self._games = make_games(config, seeds)
-        except JaxrlError as error:
-            # The cause is kept, since it may be a fault in the caller's own environment.
-            raise ValueError(_without_flags(str(error))) from error.__cause__
         self._started = self._closed = False
 
     @property
@@ -111,14 +107,5 @@ def _configure(game: Any, settings: dict[str, Any]) -> EnvConfig:
         if found.sticky is not None:
             settings.setdefault("sticky", found.sticky)
         if found.note:
-            warnings.warn(_without_flags(found.note), stacklevel=3)
+            warnings.warn(without_flags(found.note), stacklevel=3)
     return EnvConfig(game=game, **_READING | settings)
-
-
-def _without_flags(message: str) -> str:
-    """With `frame_size` for --frame-size, and `max_pool=False` for --no-max-pool."""
-    return re.sub(
-        r"(?<![\w'-])--(no-)?([a-z][a-z-]*)",
-        lambda flag: flag[2].replace("-", "_") + ("=False" if flag[1] else ""),
-        message,
-    )

@@ -1,11 +1,10 @@
 """The public front of `Network`: keywords in place of a config, and plain arrays in and out."""
 
 import abc
-import contextlib
 import dataclasses
+import functools
 import numbers
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 import jax
@@ -14,7 +13,7 @@ from flax.errors import FlaxError
 from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
-from jaxrl.errors import JaxrlError, unknown
+from jaxrl.errors import naming_arguments, unknown
 from jaxrl.fields import Field
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.context import Context
@@ -232,7 +231,7 @@ def _configure(layers: dict[str, Any]) -> NetworkConfig:
     with _naming_arguments():
         config = NetworkConfig(**defaults | layers)
         TORSOS[config.torso]  # a misspelt name is refused now, and not at the first pass
-    for name, value in [("norm", "batch"), ("pixels", "foreground")]:
+    for name, value in [("norm", "batch"), ("pixels", "foreground"), ("pixels", "motion")]:
         if getattr(config, name) == value:
             raise ValueError(
                 f"{name}={value!r} keeps running statistics, and these networks have only weights"
@@ -242,15 +241,7 @@ def _configure(layers: dict[str, Any]) -> NetworkConfig:
     return config
 
 
-@contextlib.contextmanager
-def _naming_arguments() -> Iterator[None]:
-    """The layers' own messages name flags, such as --head-dense for `head_dense`."""
-    try:
-        yield
-    except JaxrlError as error:
-        message = str(error).replace("raise --frame-size", "use larger frames")
-        message = re.sub(r"--([a-z][a-z-]*)", lambda flag: flag[1].replace("-", "_"), message)
-        raise ValueError(message) from None
+_naming_arguments = functools.partial(naming_arguments, ("raise --frame-size", "use larger frames"))
 
 
 def _default_platform() -> str:

@@ -1,16 +1,14 @@
 """The public front of the samplers: arguments in place of a config, and steps in place of rows."""
 
-import contextlib
+import functools
 import numbers
-import re
-from collections.abc import Iterator
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxrl.errors import JaxrlError
+from jaxrl.errors import naming_arguments
 from jaxrl.replay import sequences
 from jaxrl.replay.batches import Sequences, Transitions, as_sequences, as_transitions
 from jaxrl.replay.config import ReplayConfig
@@ -283,15 +281,7 @@ def _tempered(batch: Any, beta: ArrayLike) -> Any:
     return batch._replace(weights=batch.weights ** _shaped("beta", beta, ()))
 
 
-@contextlib.contextmanager
-def _naming_arguments() -> Iterator[None]:
-    """The samplers' own messages name flags, such as --batch-size for `batch_size`."""
-    try:
-        yield
-    except JaxrlError as error:
-        message = str(error).replace("--replay-size", "capacity")
-        message = re.sub(r"--([a-z][a-z-]*)", lambda flag: flag[1].replace("-", "_"), message)
-        raise ValueError(message) from None
+_naming_arguments = functools.partial(naming_arguments, ("--replay-size", "capacity"))
 
 
 def _fraction(name: str, value: Any) -> float:

@@ -2,10 +2,12 @@
 
 import re
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from jaxrl.config.experiment import Config
+from jaxrl.registry import plugins
 
 _LONGEST_NAME = 120
 
@@ -22,8 +24,7 @@ class Cell:
     @property
     def values(self) -> dict[str, Any]:
         """The varied settings, parsed."""
-        settings = self.config.settings()
-        return {name: settings[name] for name in self.varied}
+        return {name: self.config.value(name) for name in self.varied}
 
     @property
     def variant(self) -> str:
@@ -47,6 +48,12 @@ def _safe(text: str) -> str:
     if safe != text:  # different values must not come to share a folder
         safe += f"-{zlib.crc32(text.encode(errors='backslashreplace')):08x}"
     return safe
+
+
+def plugin_variable(cells: Iterable[Cell]) -> dict[str, str]:
+    """For a child process: this one may have imported the plugins without being told to."""
+    modules = [*plugins(), *(module for cell in cells for module in cell.config.plugins())]
+    return {"JAXRL_PLUGINS": ",".join(dict.fromkeys(modules))}
 
 
 def spell(value: Any) -> str:

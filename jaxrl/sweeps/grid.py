@@ -11,12 +11,12 @@ from typing import Any
 
 from jaxrl.config.experiment import Config, fields, section_of
 from jaxrl.config.files import read_settings
-from jaxrl.config.presets import NEW_RUNS
+from jaxrl.config.presets import NEW_RUNS, PRESETS
 from jaxrl.envs.names import rom_title
 from jaxrl.envs.protocols import SUITES, with_protocol
 from jaxrl.errors import JaxrlError
 from jaxrl.reports.statistics import reference_scores
-from jaxrl.settings import flag
+from jaxrl.settings import Options, flag
 from jaxrl.storage.folder import RunFolder
 from jaxrl.sweeps.cell import Cell, spell
 from jaxrl.training.configure import configure, overrides
@@ -32,6 +32,7 @@ class Grid:
     ) -> None:
         self._file = with_protocol(read_settings(file)) if file else {}
         self._lists = _lists(settings, vary)
+        self._schedules: dict[str, dict[str, int]] = {}
         game, seed = self._file.pop("game", None), self._file.pop("seed", 0)
         self._games = _games(self._lists.pop("game", [] if game is None else [game]))
         self._seeds = _seeds(self._lists.pop("seed", [seed]))
@@ -49,8 +50,12 @@ class Grid:
         for *values, game, seed in itertools.product(*lists, self._games, self._seeds):
             choices = game | dict(zip(varied, values, strict=True)) | {"seed": seed}
             config = self._configure(choices, varied)
-            parsed = config.settings()
-            cell = Cell({name: parsed[name] for name in [*choices, "game"]}, varied, config)
+            if "__main__" in config.plugins():
+                raise JaxrlError(
+                    "a sweep's runs are other processes, which must import your parts and "
+                    "factories: define them at the top level of a module, not in this script"
+                )
+            cell = Cell({name: config.value(name) for name in [*choices, "game"]}, varied, config)
             _check_same(known.setdefault(cell.name, cell), config)
             cells[cell.name] = cell
         new = cells.keys() - {cell.name for cell in recorded}
@@ -64,6 +69,10 @@ class Grid:
         varied = self._varied(recorded)
         began = recorded[0].config.settings() if recorded else NEW_RUNS
         self._first_release = not any(began[name] for name in NEW_RUNS)
+        if "steps" not in varied:  # an extended run keeps its schedules, and so do any new ones
+            for config in (cell.config for cell in recorded):
+                names = PRESETS[config.run.preset].schedules
+                self._schedules[config.run.preset] = {name: config.value(name) for name in names}
         # A forgotten --steps must not carry a sweep on to its preset's length.
         asked = "steps" in self._lists or "steps" in self._file
         cells = []
@@ -94,18 +103,19 @@ class Grid:
     def _configure(self, choices: dict[str, Any], varied: tuple[str, ...]) -> Config:
         fixed = {name: values[0] for name, values in self._lists.items() if name not in varied}
         flags = with_protocol(fixed | {name: choices[name] for name in varied})
-        return configure(
-            None, None, self._file | choices | flags, first_release=self._first_release
-        )
+        flags = self._file | choices | flags
+        config = configure(None, None, flags, first_release=self._first_release)
+        kept = self._schedules.get(config.run.preset, {})
+        return config.replace(**{name: kept[name] for name in kept if name not in flags})
 
 
 def _check_same(cell: Cell, config: Config) -> None:
-    before = cell.config.settings()
+    before = cell.config.value
     for name, value in config.settings().items():
         # Spinning changes no result, and a sweep of format 1 may record it without having asked.
-        if value != before[name] and name != "keep_awake":
+        if value != before(name) and name != "keep_awake":
             raise JaxrlError(
-                f"the sweep's run {cell.name} has {flag(name)} {spell(before[name])}, and cannot "
+                f"the sweep's run {cell.name} has {flag(name)} {spell(before(name))}, and cannot "
                 f"also have {spell(value)}: use another --out for that"
             )
 
@@ -122,7 +132,7 @@ def _lists(settings: Mapping[str, Any], vary: Mapping[str, Any]) -> dict[str, li
         if typing.get_origin(kind) is tuple:
             if name in settings and not any(map(_is_list, values)):
                 values = [values]
-        elif kind not in (str, str | None) or name in ("game", "preset"):
+        elif kind not in (str, str | None, Options) or name in ("game", "preset"):
             values = [part for value in values for part in _split(name, value)]
         if not values:
             raise JaxrlError(f"{flag(name)} needs at least one value")
@@ -131,7 +141,7 @@ def _lists(settings: Mapping[str, Any], vary: Mapping[str, Any]) -> dict[str, li
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
 
 def _split(name: str, value: Any) -> list[Any]:

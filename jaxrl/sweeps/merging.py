@@ -94,11 +94,11 @@ def _name_variants(entries: Sequence[Entry]) -> None:
     axes = {own[0].label: _axes(own) for own in labelled}
     columns = sorted({name for names in axes.values() for name in names})
     for entry in entries:
-        settings, label = entry.cell.config.settings(), [entry.label] if entry.label else []
-        words = assignments({name: settings[name] for name in axes[entry.label]})
+        settings, label = entry.cell.config.value, [entry.label] if entry.label else []
+        words = assignments({name: settings(name) for name in axes[entry.label]})
         entry.variant = " ".join([*label, *words]) or entry.config.run.preset
         entry.values = {"label": entry.label} if label else {}
-        entry.values |= {name: settings[name] for name in columns}
+        entry.values |= {name: settings(name) for name in columns}
 
 
 def _axes(entries: Sequence[Entry]) -> list[str]:
@@ -106,7 +106,7 @@ def _axes(entries: Sequence[Entry]) -> list[str]:
     axes = {name for entry in entries for name in entry.cell.varied}
     if len({entry.config.run.preset for entry in entries}) > 1:
         axes.add("preset")  # which stands for the dozens of settings that it brings
-    keys = [tuple(map(entry.cell.config.settings().get, axes)) for entry in entries]
+    keys = [tuple(map(entry.cell.config.value, axes)) for entry in entries]
     for alike in _grouped(entries, keys):
         if len({entry.sweep.path for entry in alike}) > 1:
             axes |= _differing(alike)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jaxrl.config.experiment import Config
 from jaxrl.errors import JaxrlError, warn
-from jaxrl.sweeps.cell import Cell
+from jaxrl.sweeps.cell import Cell, plugin_variable
 from jaxrl.sweeps.child import environment
 
 # Neither the fit of a config to its game nor the size of its replay depends on these.
@@ -33,7 +33,7 @@ def probe(cells: Sequence[Cell]) -> Findings:
         settings = {k: _NEUTRAL.get(k, value) for k, value in cell.config.settings().items()}
         keys[cell.name] = key = json.dumps(settings)
         questions.setdefault(key, cell.name)
-    variables = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    variables = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} | plugin_variable(cells)
     if all(cell.config.driver.device == "cpu" for cell in cells):
         variables["JAX_PLATFORMS"] = "cpu"
     with tempfile.TemporaryDirectory() as scratch:

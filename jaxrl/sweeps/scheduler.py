@@ -10,7 +10,7 @@ from typing import NamedTuple
 from jaxrl.config.files import format_settings
 from jaxrl.errors import warn
 from jaxrl.storage.files import write_text
-from jaxrl.sweeps.cell import Cell
+from jaxrl.sweeps.cell import Cell, plugin_variable
 from jaxrl.sweeps.child import start_trainer
 from jaxrl.sweeps.dashboard import Dashboard
 from jaxrl.sweeps.folder import SweepFolder
@@ -101,7 +101,8 @@ class Scheduler:
         if share.accelerators:
             where += f" and {self._machine.platform.upper()} {','.join(share.accelerators)}"
         self._dashboard.say(f"{'Resuming' if resuming else 'Starting'}  {cell.name} on {where}")
-        return start_trainer(arguments, share.cores, share.variables, self._folder.log(cell))
+        variables = {**share.variables, **plugin_variable([cell])}
+        return start_trainer(arguments, share.cores, variables, self._folder.log(cell))
 
     def _collect(self) -> None:
         for job in [job for job in self._running if job.process.poll() is not None]:

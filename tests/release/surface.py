@@ -13,7 +13,8 @@ from jaxrl.training.configure import configure
 
 RECORD = Path(__file__).with_name("surface.json")
 COMMANDS = ("train", "evaluate", "watch", "plot", "sweep")
-MODULES = ("jaxrl", *(f"jaxrl.{name}" for name in (*COMMANDS, "losses", "extend")))
+LIBRARY = ("losses", "networks", "replay", "envs", "extend")
+MODULES = ("jaxrl", *(f"jaxrl.{name}" for name in (*COMMANDS, *LIBRARY)))
 
 
 def _arguments(function):
@@ -23,8 +24,8 @@ def _arguments(function):
 
 
 def _members(name, cls):
-    for member, value in vars(cls).items():
-        if not member.startswith("_") or member == "__call__":
+    for member, value in inspect.getmembers(cls):
+        if not member.startswith("_") or (member == "__call__" and member in vars(cls)):
             yield f"{name}.{member}", _arguments(value) if inspect.isfunction(value) else []
 
 

@@ -154,3 +154,18 @@ def test_gpus_are_dealt_out(monkeypatch):
         visible(devices=8)
     with pytest.raises(JaxrlError, match="no TPU"):
         visible(device="tpu")
+
+
+def test_an_extended_sweep_keeps_the_schedules_that_fitted_its_first_length():
+    def cells(recorded, **settings):
+        return Grid(None, {"preset": "atari", **settings}, {}).cells(recorded)
+
+    longer = cells(cells([], steps="100k"), steps="200k", seed=[0, 1])
+    assert [cell.config.run.steps for cell in longer] == [200_000] * 2
+    assert [cell.config.optimization.learning_rate_steps for cell in longer] == [100_000] * 2
+
+
+def test_keywords_for_a_game_are_one_value_whatever_their_commas():
+    for given in ("a=1,b=2", {"a": 1, "b": 2}):
+        (cell,) = Grid(None, {"preset": "dqn-fast", "game_options": given}, {}).cells([])
+        assert cell.config.env.game_options == '{"a": 1, "b": 2}'
