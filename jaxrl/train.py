@@ -124,7 +124,7 @@ def _tune_process(config: Config) -> None:
 
 
 def _functions(callbacks: Any) -> list[Callable]:
-    functions = list(callbacks) if isinstance(callbacks, Iterable) else [None]
+    functions: list = list(callbacks) if isinstance(callbacks, Iterable) else [None]
     if not all(map(callable, functions)):
         raise JaxrlError(f"callbacks is a list of functions, not {callbacks!r}")
     return functions

@@ -160,7 +160,7 @@ def section_of(name: str) -> type[Section]:
     return fields()[name][0]
 
 
-_Named = tuple[tuple[str, str, type[Part]], ...]
+_Named = tuple[tuple[str, str, Any], ...]
 """Parts, each after its flag and its name."""
 
 

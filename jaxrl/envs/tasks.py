@@ -51,6 +51,9 @@ class Ponglantis:
             pool.reseed(np.array([0]), np.array([epoch]))
             self._started[pool] = 0
 
+    def numbers(self) -> dict[str, float]:
+        return {}
+
     def close(self) -> None:
         self._pong.close()
         self._atlantis.close()

@@ -26,7 +26,7 @@ def scalars(log: str, row: Row) -> dict[str, float]:
     """A row of "metrics" or "evaluations" as single numbers, each under its chart's name."""
     if log == "evaluations":
         return {"evaluation/score": row["mean"]}
-    found = {}
+    found: Row = {}
     for name, value in row.items():
         if isinstance(value, list):
             found |= {f"{name}/{i:02}": item for i, item in enumerate(value)}

@@ -65,7 +65,9 @@ def read_curve(entry: Entry, periodic: bool, x: str = "steps") -> Read:
         entry.variant,
         entry.values,
         env.game,
-        next((rom for rom in reference_scores() if rom_title(rom) == env.game), None),
+        next((rom for rom in reference_scores() if rom_title(rom) == env.game), None)
+        if not env.varied
+        else None,
         run.seed,
         run.steps if entry.finished else int(series.columns["step"].max(initial=0)),
         curve / [unit, 1],

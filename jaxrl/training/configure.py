@@ -93,7 +93,8 @@ def _fitting_preset(chosen: dict[str, Any]) -> str:
     name = default_preset(chosen.get("game"))
     if name != "atari":
         return name
-    if reason := misfit(*(_preset_settings(each, chosen) for each in (name, "dqn-fast")), chosen):
+    general, plain = (_preset_settings(each, chosen) for each in (name, "dqn-fast"))
+    if reason := misfit(general, plain, chosen):
         warn(f"This run has the preset dqn-fast, since its flags do not fit atari: {reason}.")
         return "dqn-fast"
     return name
