@@ -2,10 +2,17 @@
 
 import sys
 
-from jaxrl import evaluate, plot, sweep, train, watch
+from jaxrl import evaluate, export, plot, sweep, train, watch
 from jaxrl.errors import unknown
 
-_COMMANDS = {"train": train, "evaluate": evaluate, "watch": watch, "plot": plot, "sweep": sweep}
+_COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "watch": watch,
+    "plot": plot,
+    "sweep": sweep,
+    "export": export,
+}
 
 
 def main() -> int:

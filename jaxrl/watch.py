@@ -37,14 +37,18 @@ def watch(
     """Do what `python -m jaxrl.watch` does: the best game, then the worst if `games` > 1.
 
     Args:
-        out: a folder, by default the run's `videos/`; or the best game's .mp4 or .gif file,
-            beside which the worst is written. Nothing is overwritten.
+        out: a folder, by default the run's `videos/`, or ./videos for an exported file; or the
+            best game's .mp4 or .gif file, beside which the worst is written. Nothing is
+            overwritten.
         format: "mp4" (the default) or "gif".
         panel: show the agent's own view and its Q-values beside the game.
         The rest are as for `jaxrl.evaluate.evaluate`.
     """
     games, seed = count("games", games, most=1000), count("seed", seed, least=0)
-    target = (Path(folder) / "videos" if out is None else Path(out)).expanduser()
+    source = Path(folder).expanduser()
+    # A file may lie where nothing should be written, and shares its videos' folder with others.
+    home, prefix = (Path(), f"{source.stem}-") if source.is_file() else (source, "")
+    target = home / "videos" if out is None else Path(out).expanduser()
     is_file = bool(target.suffix) and not target.is_dir()
     kind = (target.suffix[1:] if is_file else format or "mp4").lower()
     if kind not in _FORMATS:
@@ -55,8 +59,8 @@ def watch(
     from jaxrl.playing.policy import load_player
     from jaxrl.playing.recording import check_recordable, record
 
-    player, step = load_player(Path(folder), weights, settings)
-    paths = _beside(target, games) if is_file else _unused(target, f"step-{step}", kind)
+    player, step = load_player(source, weights, settings)
+    paths = _beside(target, games) if is_file else _unused(target, f"{prefix}step-{step}", kind)
     config = player.programs.config.env
     check_recordable(config)
     paths[0].parent.mkdir(parents=True, exist_ok=True)

@@ -8,18 +8,30 @@ from gymnasium import spaces
 
 from jaxrl.envs.config import EnvConfig
 from jaxrl.envs.games import Games
-from jaxrl.envs.make import game_seeds, game_spec, make_games
+from jaxrl.envs.make import frames_per_step, game_seeds, game_spec, make_games
+from jaxrl.envs.mirror import Mirror
+from jaxrl.envs.names import find_game
 from jaxrl.envs.observations import MASK
 from jaxrl.envs.step import Step
 from jaxrl.fields import unpack
+
+_ATARI_HERTZ, _OTHER_RATE = 60, 15
+
+
+def steps_per_second(config: EnvConfig) -> float:
+    """The speed at which to show a game."""
+    atari = find_game(config.game).kind == "atari"
+    return _ATARI_HERTZ / frames_per_step(config) if atari else _OTHER_RATE
 
 
 class SingleEnv(gymnasium.Env):
     """Observations are single frames, rewards are raw, and an episode is a whole game."""
 
-    def __init__(self, config: EnvConfig) -> None:
-        self._config = config
+    def __init__(self, config: EnvConfig, render_mode: str | None = "rgb_array") -> None:
+        self._config, self.render_mode = config, render_mode
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": steps_per_second(config)}
         self._games: Games | None = None
+        self._mirror: Mirror | None = None
         self._spec = spec = game_spec(config)
         low, high = (0, 255) if spec.frame_dtype == np.uint8 else (-np.inf, np.inf)
         self.observation_space = spaces.Box(low, high, spec.frame_shape, spec.frame_dtype.type)
@@ -31,20 +43,33 @@ class SingleEnv(gymnasium.Env):
             self.close()
             seeds = game_seeds(1, int(self.np_random.integers(2**63)), held_out=True)
             self._games = make_games(self._config, seeds)
+            self._mirror = Mirror(self._config, seeds) if self.render_mode else None
         step = self._games.reset()
+        if self._mirror:
+            self._mirror.follow(None)
         return step.frame[0], self._info(step)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
         if self._games is None or self._games.finished:
             raise gymnasium.error.ResetNeeded("no game is in progress: call reset()")
         step = self._games.step(np.array([action]) - self._spec.first_action)
+        if self._mirror:
+            self._mirror.follow(int(action) - self._spec.first_action)
         ended = bool(step.game_over[0]), bool(step.timed_out[0])
         return step.frame[0], float(step.reward[0]), *ended, self._info(step)
+
+    def render(self) -> Any:
+        """The game as people see it, [H, W, 3] in bytes. None without a render mode."""
+        if self._games is None:
+            raise gymnasium.error.ResetNeeded("no game is in progress: call reset()")
+        return self._mirror.draw(self._games.latest) if self._mirror else None
 
     def close(self) -> None:
         if self._games is not None:
             self._games.close()
-        self._games = None
+        if self._mirror is not None:
+            self._mirror.close()
+        self._games = self._mirror = None
 
     def _info(self, step: Step) -> dict[str, Any]:
         info = {"life_lost": bool(step.life_lost[0]), "perceived": float(step.perceived[0])}

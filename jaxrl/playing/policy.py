@@ -1,31 +1,32 @@
-"""A run folder's weights as something that plays."""
+"""Trained weights, from a run folder or an exported file, as something that plays."""
 
 import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
+import jax
 import numpy as np
-from gymnasium import spaces
 
-from jaxrl.config.experiment import PLAY_SETTINGS, section_of
+from jaxrl.agents.actor_critic.agent import ActorCritic
+from jaxrl.config.experiment import PLAY_SETTINGS, Config, section_of
 from jaxrl.devices.programs import Programs
 from jaxrl.envs import atari
-from jaxrl.envs.gymnasium_env import probe
+from jaxrl.envs.joystick import Joystick
 from jaxrl.envs.names import find_game
-from jaxrl.envs.observations import MASK, Reader, find_mask
 from jaxrl.envs.protocols import with_protocol
 from jaxrl.envs.single_env import SingleEnv
 from jaxrl.errors import JaxrlError, unknown, warn
+from jaxrl.playing.console import Console, Seen, Turn
 from jaxrl.playing.evaluation import Player
-from jaxrl.registry import import_plugins
+from jaxrl.playing.function import NetworkFunction
+from jaxrl.playing.observing import Observed, Observer
 from jaxrl.settings import flag
-from jaxrl.storage.folder import RunFolder
-from jaxrl.storage.weights import read_weights
+from jaxrl.storage.weights import open_trained
 
 
 def load_player(path: Path, which: str, changes: dict[str, Any]) -> tuple[Player, int]:
-    """A player with a run's "latest" or "best" weights, and their step. Replay is never read."""
+    """A player with the "latest" or "best" weights, and their step. Replay is never read."""
     if which not in ("latest", "best"):
         raise unknown("--weights", which, ("latest", "best"))
     for name in changes:
@@ -33,9 +34,14 @@ def load_player(path: Path, which: str, changes: dict[str, Any]) -> tuple[Player
         if name not in PLAY_SETTINGS:
             raise JaxrlError(f"{flag(name)} is fixed by training and cannot be changed here")
     changes = {k: v for k, v in with_protocol(changes).items() if k in PLAY_SETTINGS}
-    import_plugins()
-    folder = RunFolder(path)
-    config = folder.read_config()
+    trained = open_trained(path)
+    programs = playing_programs(trained.config, changes)
+    saved = trained.read(which, programs)
+    return Player(programs, saved.weights), saved.training["step"]
+
+
+def playing_programs(config: Config, changes: dict[str, Any]) -> Programs:
+    """For a run's agent on this machine, with some settings changed."""
     if config.env.emulator == "envpool" and not atari.envpool_installed():
         if "emulator" not in changes:
             warn("This run used EnvPool, which is not installed, so ale-py plays instead.")
@@ -44,91 +50,230 @@ def load_player(path: Path, which: str, changes: dict[str, Any]) -> tuple[Player
     config = config.replace(**{"device": "auto", "devices": 1} | changes)
     if find_game(config.env.game).kind == "atari":
         atari.choose_emulator(config.env)
-    programs = Programs(config)
-    weights, step = read_weights(folder, which, programs, warn)
-    return Player(programs, weights), step
+    return Programs(config)
+
+
+class _Move(NamedTuple):
+    """A policy's state after a call, for B games."""
+
+    actor: Any
+    action: np.ndarray
+    """[B], as the environment numbers them."""
+    preferences: Any
+    """[B, A], for the agent's own actions."""
+    batched: bool
+    joystick: Joystick | None
+    seen: Seen | None
 
 
 class Policy:
-    """A trained agent for one environment. It keeps its own frame stack and LSTM state.
+    """A trained agent for one game or a batch. It keeps its own frame stacks and LSTM states.
 
-    Call it with each new frame and its reward, and `reset` it before each game.
+    Call it with each new observation, and `reset` it before each game.
     """
 
     def __init__(self, player: Player, seed: int) -> None:
-        self._programs, self._weights = player.programs, player.weights
-        self._actor = self._programs.player_actor(seed, 1)
-        self._first, self._warned = True, False
+        self._programs, self._weights, self._seed = player.programs, player.weights, seed
+        self._config = config = player.programs.config.env
+        self._observer = Observer(config, player.programs.spec)
+        self._console = Console(config, {}) if find_game(config.game).kind == "atari" else None
+        self._attached, self._said = False, set[str]()
+        self._latest: _Move | None = None
+        self._first = np.array(True)
 
-    def make_env(self) -> gymnasium.Env:
-        """A Gymnasium environment with the run's game and protocol, and raw rewards."""
-        return SingleEnv(self._programs.config.env)
+    def make_env(self, render_mode: str | None = "rgb_array") -> gymnasium.Env:
+        """A Gymnasium environment with the run's game and protocol, and raw rewards.
 
-    def reset(self) -> None:
-        """Forget the game so far."""
-        self._first = True
+        Its `render()` gives a colour picture [H, W, 3]. The mode "human" shows those in a window.
+        """
+        if render_mode is None:
+            return SingleEnv(self._config, None)
+        if render_mode not in ("rgb_array", "human"):
+            raise unknown("render mode", str(render_mode), ("rgb_array", "human"))
+        env = SingleEnv(self._config)
+        return gymnasium.wrappers.HumanRendering(env) if render_mode == "human" else env
+
+    def attach(self, env: Any) -> None:
+        """Follow the frame skip and the actions of an ALE environment, or of a vector of them.
+
+        Without this, screens are taken to come from `gymnasium.make("ALE/...-v5")` as it is.
+        """
+        if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+            raise JaxrlError(f"attach takes a Gymnasium environment, not {type(env).__name__}")
+        if self._console is not None:
+            env = env.unwrapped
+            spec = env.get_attr("spec")[0] if hasattr(env, "get_attr") else env.spec
+            options = spec.kwargs if spec else {}
+            own = isinstance(getattr(env, "envs", [env])[0].unwrapped, SingleEnv)
+            if "game" not in options and not own:
+                raise JaxrlError(f"this policy plays {self._config.game}, and {env} is not ALE's")
+            self._console, self._attached = Console(self._config, options), not own
+        self.reset()
+
+    def reset(self, games: Any = None) -> None:
+        """Forget the game so far. Of a batch, forget all, or those where `games` [B] is true."""
+        if games is None:
+            self._first = np.array(True)
+            return
+        games = np.asarray(games)
+        size = games.size if self._latest is None or self._first.all() else len(self._first)
+        if games.dtype != bool or games.ndim > 1 or games.size != size:
+            raise JaxrlError(f"reset takes {size} booleans, one for each game, not {games!r}")
+        if not self._first.all():
+            self._first = self._first | games
 
     def __call__(
-        self, observation: Any, reward: float | None = None, action_mask: Any = None
-    ) -> int:
-        """The action for the newest frame from `make_env`, or a Gymnasium game's own observation.
+        self, observation: Any, reward: Any = None, action_mask: Any = None, lives: Any = None
+    ) -> Any:
+        """The action for the newest observation: an int or, for a batch, an array [B].
 
-        `reward` came with that frame. Only a network with `previous_reward` needs it, as
-        training perceived it: `info["perceived"]` from `make_env`. `action_mask` goes with a
-        game's own observation, since a frame holds its mask.
+        Args:
+            observation: a frame from `make_env`, a screen from an ALE environment, or a Gymnasium
+                game's own observation. In a batch, every argument has a leading axis [B].
+            reward: what came with it, which only a network with `previous_reward` needs:
+                `info["perceived"]` from `make_env`, and ALE's own reward with a screen.
+            action_mask: [A], with a game's own observation. A frame holds its mask.
+            lives: `info["lives"]`, with a screen, for `fire_on_life` and `life_penalty`.
         """
-        programs, spec = self._programs, self._programs.spec
-        if reward is None and programs.config.network.previous_reward and not self._first:
-            raise JaxrlError('this policy reads rewards: call policy(frame, info["perceived"])')
-        frame = self._frame(observation, action_mask)
-        step = spec.blank_step(1)._replace(frame=frame[None], first=np.array([self._first]))
-        if not self._first:
-            step = step._replace(perceived=np.array([reward or 0], np.float32))
-        epsilon = np.float32(programs.config.run.eval_epsilon)
-        self._actor, decision = programs.exploit(self._weights, self._actor, step, epsilon)
-        self._first = False
-        return spec.first_action + int(np.asarray(decision.action)[0])
+        self._latest = move = self._decide(observation, reward, action_mask, lives)
+        self._first = np.zeros(len(move.action), bool)
+        return move.action.copy() if move.batched else int(move.action[0])
+
+    def q_values(
+        self, observation: Any = None, reward: Any = None, action_mask: Any = None
+    ) -> np.ndarray:
+        """A Q-learner's values, [A] or [B, A], numbered as its actions are. −inf is never taken.
+
+        They are those behind the latest action or, given an observation, those that the next call
+        would act on. Looking at them changes nothing.
+        """
+        return self._preferences(False, observation, reward, action_mask)
+
+    def probabilities(
+        self, observation: Any = None, reward: Any = None, action_mask: Any = None
+    ) -> np.ndarray:
+        """An actor-critic's chance of each action, [A] or [B, A]. The rest is as for `q_values`."""
+        return self._preferences(True, observation, reward, action_mask)
+
+    def preprocess(self, observation: Any, action_mask: Any = None) -> np.ndarray:
+        """Whatever a call takes, as the frame [*frame] or frames [B, *frame] that `apply` reads."""
+        frames, batched, screens = self._observe(observation, action_mask)
+        if screens and self._console:
+            frames = self._console.screens.shrink(self._console.screens.shade(frames))
+        return frames if batched else frames[0]
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The network's trained arrays, as nested dictionaries."""
+        return jax.tree.map(lambda array: array, self._weights.params)
+
+    def apply(
+        self,
+        params: dict[str, Any],
+        stacks: Any,
+        state: Any = None,
+        action: Any = None,
+        reward: Any = None,
+        key: Any = None,
+    ) -> tuple[jax.Array, Any]:
+        """The network as a pure function, for `jax.jit`, `jax.grad` and `jax.vmap`.
+
+        Args:
+            params: as `policy.params`.
+            stacks: [B, stack, *frame], the oldest frame first. Pictures are from 0 to 255.
+            state: the LSTM's, from the previous step. None is a game's start.
+            action, reward: [B], those that led here, for a network that reads them.
+            key: for a head that draws samples, as IQN does; by default a fixed one.
+
+        Returns:
+            Q-values or probabilities [B, A] for `make_env`'s actions, and the next state, which is
+            None without an LSTM.
+        """
+        weights = self._weights._replace(params=params)
+        return self._function(weights, stacks, state, action, reward, key)
 
     @functools.cached_property
-    def _reader(self) -> Reader:
-        config = self._programs.config.env
-        return probe(find_game(config.game).name, config)
+    def _function(self) -> NetworkFunction:
+        with jax.ensure_compile_time_eval():  # the first call may come from inside `jit`
+            return NetworkFunction(self._programs)
 
-    def _frame(self, observation: Any, mask: Any) -> np.ndarray:
-        spec = self._programs.spec
-        space = self._reader.space if spec.fields else None
-        nested = isinstance(space, spaces.Dict | spaces.Tuple) and isinstance(
-            observation, dict | tuple
+    def _observe(self, observation: Any, mask: Any) -> Observed:
+        if self._console:
+            return self._observer.atari(observation, self._console.screens.shapes, self._attached)
+        in_batch = self._latest is not None and self._latest.batched
+        return self._observer.gymnasium(observation, mask, in_batch)
+
+    def _preferences(self, probabilities: bool, observation: Any, reward: Any, mask: Any) -> Any:
+        if probabilities != isinstance(self._programs.agent, ActorCritic):
+            other = "q_values" if probabilities else "probabilities"
+            agent = self._programs.config.driver.agent
+            raise JaxrlError(f"this policy is from --agent {agent}, so call policy.{other}")
+        move = (
+            self._latest if observation is None else self._decide(observation, reward, mask, None)
         )
-        shape = None if nested else np.shape(observation)
-        if shape is not None and spec.frame_dtype == np.uint8 and len(spec.fields) < 2:
-            _check_bytes(np.asarray(observation))
-        if shape == spec.frame_shape:
-            return np.array(observation, spec.frame_dtype)
-        wanted = f"this policy takes one frame of shape {spec.frame_shape}, as make_env() gives"
-        if space is None:
-            raise JaxrlError(f"{wanted}, not {shape}")
-        try:
-            if space.shape != shape and not spec.ignored and shape == (spaces.flatdim(space),):
-                observation = spaces.unflatten(space, np.asarray(observation))
-            mask = find_mask(observation, {} if mask is None else {MASK: mask})
-            frame = self._reader.frame(observation, mask)
-        except ValueError as error:
-            raise JaxrlError(f"{wanted}, or an observation of the game. It got {error}") from error
-        if self._reader.masked and mask is None and not self._warned:
-            self._warned = True
-            warn(f'This policy may choose illegal actions: pass action_mask=info["{MASK}"].')
-        return frame
+        if move is None:
+            raise JaxrlError("this policy has not acted yet: give it an observation")
+        values = np.array(move.preferences)
+        values = move.joystick.spread(values, probabilities) if move.joystick else values
+        return values if move.batched else values[0]
 
+    def _decide(self, observation: Any, reward: Any, mask: Any, lives: Any) -> _Move:
+        """The state after a call. This changes none of the policy's own."""
+        programs, console, before = self._programs, self._console, self._latest
+        pictures, batched, screens = self._observe(observation, mask)
+        size, anew = len(pictures), self._first.all()
+        if not anew and size != len(self._first):
+            raise JaxrlError(
+                f"this policy is playing {len(self._first)} game(s), and got {size} "
+                "observation(s): call policy.reset() first"
+            )
+        if reward is None and programs.config.network.previous_reward and not anew:
+            given = "screen, reward" if screens else 'frame, info["perceived"]'
+            raise JaxrlError(f"this policy reads rewards: call policy({given})")
+        before = before if before is not None and len(before.action) == size else None
+        first = np.ones(size, bool) if anew else self._first
+        reward = np.where(first, 0, _each("reward", 0 if reward is None else reward, size))
+        seen, turn = None, Turn(pictures, first, reward, np.ones(size, bool), np.zeros(size, bool))
+        if console and screens:
+            for doubt in set(console.doubts) - self._said:
+                self._said.add(doubt)
+                warn(doubt)
+            lives = None if lives is None else _each("lives", lives, size)
+            earlier = None if before is None or anew else before.seen
+            seen, turn = console.see(earlier, pictures, first | (earlier is None), reward, lives)
+        if before is not None and not turn.due.any():
+            return before._replace(seen=seen)
 
-def _check_bytes(frame: np.ndarray) -> None:
-    """Refuse values that a cast would change, as it would turn `frame / 255` black."""
-    if frame.dtype == np.uint8:
-        return
-    if frame.dtype.kind not in "biuf" or not np.array_equal(
-        frame, np.clip(frame.astype(float), 0, 255).round()
-    ):
-        raise JaxrlError(
-            f"this policy takes frames of uint8, as make_env() gives, and scales them itself: "
-            f"these are {frame.dtype}, and not whole numbers from 0 to 255"
+        actor = programs.player_actor(self._seed, size) if before is None else before.actor
+        step = programs.spec.blank_step(size)._replace(
+            frame=turn.frame, first=turn.first, perceived=turn.perceived.astype(np.float32)
         )
+        epsilon = np.float32(programs.config.run.eval_epsilon)
+        actor, decision = programs.exploit(self._weights, actor, step, epsilon)
+        action = np.asarray(decision.action).astype(np.int64)
+        joystick = console.joystick if console and (screens or self._attached) else None
+        if joystick:
+            action = np.where(turn.fire, joystick.fire or 0, joystick.actions[action])
+        action += programs.spec.first_action
+        move = _Move(actor, action, decision.preferences, batched, joystick, seen)
+        return move if before is None or turn.due.all() else _where(turn.due, move, before)
+
+
+def _each(name: str, value: Any, size: int) -> np.ndarray:
+    """A number for each game, [B]."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf" or array.size not in (1, size):
+        raise JaxrlError(f"{name} must be a number for each of {size} game(s), not {value!r}")
+    return np.broadcast_to(array.ravel(), size).astype(float)
+
+
+def _where(due: np.ndarray, new: _Move, old: _Move) -> _Move:
+    """Games that began at different times decide at different screens. The others wait."""
+
+    def choose(one: Any, other: Any) -> np.ndarray:
+        return np.where(due.reshape(-1, *(1,) * (one.ndim - 1)), one, other)
+
+    rows = [(move.actor._replace(key=()), move.action, move.preferences) for move in (new, old)]
+    actor, action, preferences = jax.tree.map(choose, *rows)
+    actor = actor._replace(key=new.actor.key)
+    return new._replace(actor=actor, action=action, preferences=preferences)

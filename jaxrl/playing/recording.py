@@ -7,16 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from jaxrl.envs.config import EnvConfig
-from jaxrl.envs.make import action_names, frames_per_step, game_spec, make_games
+from jaxrl.envs.make import action_names, game_spec, make_games
 from jaxrl.envs.names import find_game
+from jaxrl.envs.single_env import steps_per_second
 from jaxrl.errors import warn
 from jaxrl.fields import unpack
 from jaxrl.playing.evaluation import Played
 from jaxrl.reports.panel import Panel
 from jaxrl.reports.video import write_video
 from jaxrl.storage.files import replacing
-
-_ATARI_HERTZ, _OTHER_RATE = 60, 15
 
 
 def check_recordable(config: EnvConfig) -> None:
@@ -27,8 +26,6 @@ def check_recordable(config: EnvConfig) -> None:
 
 def record(config: EnvConfig, game: Played, path: Path, panel: bool = False) -> None:
     """Write a game whose moves were kept, at the speed of play. The suffix picks the format."""
-    atari = find_game(config.game).kind == "atari"
-    rate = _ATARI_HERTZ / frames_per_step(config) if atari else _OTHER_RATE
     frames = _frames(config, game, render=True)
     if panel:
         assert game.actions is not None and game.preferences is not None
@@ -38,7 +35,7 @@ def record(config: EnvConfig, game: Played, path: Path, panel: bool = False) -> 
             views = (unpack(fields, view)[0] for view in views)
         frames = (draw(t, *pair) for t, pair in enumerate(zip(frames, views, strict=False)))
     with replacing(path) as draft:
-        write_video(draft, frames, rate)
+        write_video(draft, frames, steps_per_second(config))
 
 
 def _frames(config: EnvConfig, game: Played, render: bool) -> Iterator[np.ndarray]:

@@ -1,0 +1,91 @@
+"""Write a run's agent as one small file, which plays wherever its folder would."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxrl.cli import Parser, run_command
+from jaxrl.errors import JaxrlError, unknown
+from jaxrl.settings import count
+
+__all__ = ["export"]
+
+
+def export(
+    folder: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    weights: str = "latest",
+    games: int | str = 0,
+) -> Path:
+    """Do what `python -m jaxrl.export` does, and return the file's path.
+
+    Args:
+        folder: the run folder. Only its settings and weights are read.
+        out: a new .safetensors file; by default in the current folder, with the run's name.
+        weights: "latest" or "best".
+        games: evaluate this many games first, and record their scores in the file.
+    """
+    games = count("games", games, least=0, most=10**6)
+    if weights not in ("latest", "best"):
+        raise unknown("--weights", weights, ("latest", "best"))
+
+    from jaxrl.playing.evaluation import Player, summarize
+    from jaxrl.playing.policy import playing_programs
+    from jaxrl.storage.agent_file import SUFFIX, AgentFile, flatten, write_agent
+    from jaxrl.storage.recipe import training_command, without_paths
+    from jaxrl.storage.weights import open_trained
+
+    trained = open_trained(source := Path(folder).expanduser())
+    path = Path(source.resolve().name + SUFFIX if out is None else out).expanduser()
+    if path.suffix != SUFFIX:
+        raise JaxrlError(f"--out {path} must name a file that ends in {SUFFIX}")
+    _check_unused(path)
+    # With no games to play, it does not matter which emulators are installed.
+    programs = playing_programs(trained.config, {} if games else {"emulator": "ale"})
+    saved, config = trained.read(weights, programs), without_paths(trained.config)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise JaxrlError(f"cannot write in {path.parent}: choose another --out")
+
+    training = {"command": training_command(config)} | saved.training
+    if games:
+        result = summarize(config.env.game, Player(programs, saved.weights).play(games, 0))
+        training["evaluation"] = {"mean": result.mean, "scores": result.scores}
+    _check_unused(path)  # again, since the games may have taken long
+    write_agent(path, AgentFile(flatten(saved.weights), config.settings(), training))
+    return path
+
+
+def _check_unused(path: Path) -> None:
+    if os.path.lexists(path):
+        raise JaxrlError(f"{path} already exists: remove it or choose another --out")
+
+
+def _describe(path: Path) -> str:
+    from jaxrl.storage.agent_file import read_agent
+
+    _, settings, training = read_agent(path)
+    text = f"{path}: {settings['game']} at step {training['step']:,}, {path.stat().st_size:,} bytes"
+    if played := training.get("evaluation"):
+        text += f"\nmean score {played['mean']:,.2f} over {len(played['scores'])} game(s)"
+    return f"{text}\ntrained as by: {training['command']}"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The command line."""
+
+    def command() -> None:
+        parser = Parser("export", __doc__)
+        parser.add_argument("folder", metavar="DIR", help="the run folder")
+        parser.add_argument("--out", metavar="FILE.safetensors", help="by default named as DIR is")
+        parser.add_argument("--weights", metavar="latest|best", help="latest by default")
+        parser.add_argument("--games", metavar="N", help="evaluate first, and record the scores")
+        print(_describe(export(**parser.read(argv))))
+
+    return run_command(command)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

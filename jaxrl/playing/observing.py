@@ -1,0 +1,138 @@
+"""Tells what a policy has been given: frames, screens or a game's observations, one or a batch."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
+
+from jaxrl.envs.config import EnvConfig
+from jaxrl.envs.gymnasium_env import probe
+from jaxrl.envs.names import find_game
+from jaxrl.envs.observations import MASK, Reader, find_mask
+from jaxrl.envs.step import Spec
+from jaxrl.errors import JaxrlError, warn
+
+
+class Observed(NamedTuple):
+    """Frames or Atari screens, [B, ...]."""
+
+    pictures: np.ndarray
+    batched: bool
+    screens: bool = False
+
+
+class Observer:
+    """Reads one game's observations."""
+
+    def __init__(self, config: EnvConfig, spec: Spec) -> None:
+        self._config, self._spec, self._warned = config, spec, False
+        self._wanted = (
+            f"this policy takes frames of shape {spec.frame_shape}, as make_env() gives, one or a "
+            "batch"
+        )
+
+    def atari(self, observation: Any, screens: list[tuple], prefer_screens: bool) -> Observed:
+        """`screens` are their shapes. A frame may have one of those too."""
+        array = self._array(observation)
+        kinds = [(self._spec.frame_shape, False), *((shape, True) for shape in screens)]
+        for shape, is_screen in kinds[::-1] if prefer_screens else kinds:
+            if array.size and shape in (array.shape, array.shape[1:]):
+                _check_bytes(array)
+                pictures = array.astype(np.uint8).reshape(-1, *shape)
+                return Observed(pictures, array.shape != shape, is_screen)
+        raise JaxrlError(f"{self._wanted}, or screens of shape {screens[0]}, not {array.shape}")
+
+    def gymnasium(self, observation: Any, mask: Any, in_batch: bool) -> Observed:
+        """`in_batch` says that the games in progress are a batch."""
+        spec, space = self._spec, self._reader.space
+        flat = False
+        if not (isinstance(space, spaces.Dict | spaces.Tuple) and _is_nested(observation)):
+            observation = array = self._array(observation)
+            if spec.frame_dtype == np.uint8 and len(spec.fields) < 2:
+                _check_bytes(array)
+            flat = _is_flattened(space, array, in_batch)
+            shape, states = spec.frame_shape, isinstance(space, spaces.Discrete) and not flat
+            framed = array.size and shape in (array.shape, array.shape[1:])
+            if framed and not (states and array.shape == (spaces.flatdim(space),)):
+                frames = array.astype(spec.frame_dtype).reshape(-1, *shape)
+                return Observed(frames, array.shape != shape)
+        try:
+            if flat and not spec.ignored:
+                observation = spaces.unflatten(space, observation)
+            if (size := _batch_size(space, observation)) is None:
+                return Observed(self._frame(observation, mask)[None], False)
+            masks = [None] * size if mask is None else mask
+            if len(masks) != size:
+                raise ValueError(f"{len(masks)} action masks for {size} observations")
+            pairs = zip(iterate(batch_space(space, size), observation), masks, strict=True)
+            return Observed(np.stack([self._frame(*pair) for pair in pairs]), True)
+        except (ValueError, LookupError, TypeError) as error:
+            raise JaxrlError(
+                f"{self._wanted}, or observations of the game. It got {error}"
+            ) from error
+
+    @functools.cached_property
+    def _reader(self) -> Reader:
+        return probe(find_game(self._config.game).name, self._config)
+
+    def _array(self, observation: Any) -> np.ndarray:
+        try:
+            return np.asarray(observation)
+        except ValueError as error:  # such as the whole of what `reset` returns
+            raise JaxrlError(f"{self._wanted}, not parts of different shapes") from error
+
+    def _frame(self, observation: Any, mask: Any) -> np.ndarray:
+        mask = find_mask(observation, {} if mask is None else {MASK: mask})
+        frame = self._reader.frame(observation, mask)
+        if self._reader.masked and mask is None and not self._warned:
+            self._warned = True
+            warn(f'This policy may choose illegal actions: pass action_mask=info["{MASK}"].')
+        return frame
+
+
+def _is_nested(observation: Any) -> bool:
+    return isinstance(observation, dict | tuple)
+
+
+def _is_flattened(space: spaces.Space, array: np.ndarray, in_batch: bool) -> bool:
+    """Whether it is one observation, as `gymnasium.spaces.flatten` gives it."""
+    try:
+        if array.shape == space.shape or array.shape != (spaces.flatdim(space),):
+            return False
+    except (ValueError, NotImplementedError):  # a space with no fixed size
+        return False
+    if isinstance(space, spaces.Discrete) and array.dtype.kind in "iu":
+        # A batch of n games with n states each has the shape of one state in one-hot form.
+        return not in_batch and np.abs(array).sum() == 1
+    return True
+
+
+def _batch_size(space: spaces.Space, observation: Any) -> int | None:
+    """Of observations as a vector environment joins them. None for a single one."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = dict(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
+        try:
+            sizes = {key: _batch_size(part, observation[key]) for key, part in parts.items()}
+        except (LookupError, TypeError):  # the reader will say what is wrong, if it needs that part
+            return None
+        found = {size for key, size in sizes.items() if size or parts[key].shape is not None}
+        return found.pop() if len(found) == 1 else None
+    if space.shape is None:
+        return None
+    shape = np.shape(observation)
+    return shape[0] if shape and shape[1:] == space.shape else None
+
+
+def _check_bytes(frame: np.ndarray) -> None:
+    """Refuse values that a cast would change, as it would turn `frame / 255` black."""
+    if frame.dtype == np.uint8:
+        return
+    if frame.dtype.kind not in "biuf" or not np.array_equal(
+        frame, np.clip(frame.astype(float), 0, 255).round()
+    ):
+        raise JaxrlError(
+            f"this policy takes frames of uint8, as make_env() gives, and scales them itself: "
+            f"these are {frame.dtype}, and not whole numbers from 0 to 255"
+        )
