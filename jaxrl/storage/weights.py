@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -91,11 +90,3 @@ class _File:
                 "or export the run with it"
             )
         return Saved(unflatten(self._path, arrays, programs.learner_shape.weights), training)
-
-
-def read_weights(
-    folder: RunFolder, which: str, programs: Programs, warn: Callable[[str], None]
-) -> tuple[Any, int]:
-    """A run's "latest" or "best" weights, and the step that they are from."""
-    saved = _Folder(folder.path).read(which, programs)
-    return saved.weights, saved.training["step"]

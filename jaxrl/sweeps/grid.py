@@ -17,7 +17,7 @@ from jaxrl.envs.protocols import SUITES, with_protocol
 from jaxrl.errors import JaxrlError
 from jaxrl.reports.statistics import reference_scores
 from jaxrl.settings import Options, flag
-from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.weights import open_trained
 from jaxrl.sweeps.cell import Cell, spell
 from jaxrl.training.configure import configure, overrides
 
@@ -61,7 +61,7 @@ class Grid:
         new = cells.keys() - {cell.name for cell in recorded}
         for source in {cells[name].config.run.init_from for name in new}:
             if source is not None:
-                RunFolder(Path(source)).read_config()
+                open_trained(Path(source), own_game=False)
         return list(cells.values())
 
     def resized(self, recorded: Sequence[Cell]) -> list[Cell]:

@@ -16,6 +16,7 @@ from jaxrl.errors import JaxrlError, unknown, warn
 from jaxrl.registry import import_plugins
 from jaxrl.settings import Name, flag, parse
 from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.weights import open_trained
 from jaxrl.training.misfits import misfit
 
 # What a run does not inherit from the one that gives its first weights.
@@ -37,7 +38,8 @@ def configure(
     """
     chosen = overrides(file, flags if preset is None else flags | {"preset": preset})
     source = parse("init_from", chosen.get("init_from"), str | None)
-    inherited = {} if source is None else RunFolder(Path(source)).read_config().settings()
+    own_game = "game" not in chosen
+    inherited = {} if source is None else open_trained(Path(source), own_game).config.settings()
     if inherited and "preset" not in chosen:
         base = inherited | _MACHINE | {"reseed_steps": NEW_RUNS["reseed_steps"]}
     else:

@@ -19,7 +19,7 @@ from jaxrl.devices.awake import keeping_awake
 from jaxrl.devices.capacity import check_fits
 from jaxrl.devices.cluster import Cluster
 from jaxrl.devices.programs import Programs
-from jaxrl.errors import JaxrlError, warn, warning_once
+from jaxrl.errors import JaxrlError, warning_once
 from jaxrl.playing.recording import check_recordable
 from jaxrl.storage.folder import RunFolder
 from jaxrl.storage.logs import check_logs
@@ -27,7 +27,7 @@ from jaxrl.storage.plots import plot_runs
 from jaxrl.storage.provenance import Provenance
 from jaxrl.storage.snapshots import Snapshots
 from jaxrl.storage.wandb import check_wandb
-from jaxrl.storage.weights import read_weights
+from jaxrl.storage.weights import open_trained
 from jaxrl.training import resuming
 from jaxrl.training.callbacks import CallFunctions, Evaluate, LogMetrics, RecordVideo, Run, Save
 from jaxrl.training.checkpoints import read_checkpoint
@@ -124,9 +124,7 @@ def _initial_weights(programs: Programs) -> Any:
     source = programs.config.run.init_from
     if source is None:
         return None
-    folder = RunFolder(Path(source))
-    folder.read_config()
-    return read_weights(folder, "latest", programs, warn)[0]
+    return open_trained(Path(source), own_game=False).read("latest", programs).weights
 
 
 def _provenance(programs: Programs) -> Provenance:
