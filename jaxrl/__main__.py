@@ -2,7 +2,7 @@
 
 import sys
 
-from jaxrl import evaluate, export, plot, sweep, train, watch
+from jaxrl import __version__, evaluate, export, plot, sweep, train, watch
 from jaxrl.errors import unknown
 
 _COMMANDS = {
@@ -22,6 +22,9 @@ def main() -> int:
         print("usage: jaxrl COMMAND [...], or jaxrl COMMAND --help\n\ncommands:")
         for command, module in _COMMANDS.items():
             print(f"  {command:10}{module.__doc__}")
+        return 0
+    if name == "--version":
+        print(f"jaxrl {__version__}")
         return 0
     if name not in _COMMANDS:
         print(f"error: {unknown('command', name, _COMMANDS)}", file=sys.stderr)

@@ -44,7 +44,7 @@ def evaluate(
         seed: picks the games.
         weights: "latest" or "best".
         settings: `protocol`, `sticky`, `noops`, `max_game_steps`, `eval_epsilon`, `emulator`,
-            `threads`, `device` or `cpu_tuning`.
+            `threads`, `device` or `cpu_tuning`. Also `game`, to give a run its factory again.
     """
     games, seed = count("games", games, most=10**6), count("seed", seed, least=0)
 
@@ -69,7 +69,7 @@ def _evaluate_one(
 
     player, step = load_player(path, weights, settings)
     config = player.programs.config
-    return beside_dopamine(summarize(config.env.game, player.play(games, seed)), config, step)
+    return beside_dopamine(summarize(config.env, player.play(games, seed)), config, step)
 
 
 def load_policy(

@@ -51,7 +51,7 @@ def export(
 
     training = {"command": training_command(config)} | saved.training
     if games:
-        result = summarize(config.env.game, Player(programs, saved.weights).play(games, 0))
+        result = summarize(config.env, Player(programs, saved.weights).play(games, 0))
         training["evaluation"] = {"mean": result.mean, "scores": result.scores}
     _check_unused(path)  # again, since the games may have taken long
     write_agent(path, AgentFile(flatten(saved.weights), config.settings(), training))

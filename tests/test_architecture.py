@@ -8,7 +8,7 @@ from tests.helpers import ROOT
 # Imports point down this list, and never sideways within a line.
 LAYERS = [
     {"__main__"},
-    {"train", "evaluate", "watch", "plot", "sweep", "extend"},
+    {"train", "evaluate", "watch", "plot", "sweep", "export", "extend"},
     {"sweeps"},
     {"cli", "training"},
     {"playing"},
@@ -38,6 +38,7 @@ def imports():
 def test_imports_point_down():
     depth = {name: index for index, layer in enumerate(LAYERS) for name in layer}
     edges = {(part, name[1]) for part, name in imports() if name[0] == "jaxrl"}
+    edges -= {(part, "__version__") for part in depth}
     assert ("agents", "losses") in edges
     assert not [(a, b) for a, b in edges if a != b and depth[a] >= depth[b]]
 
@@ -48,6 +49,7 @@ PUBLIC = {
     "jaxrl.evaluate": "Evaluation evaluate load_policy",
     "jaxrl.watch": "Video watch",
     "jaxrl.plot": "plot",
+    "jaxrl.export": "export",
     "jaxrl.sweep": "SweepResult report sweep",
     "jaxrl.extend": "Head Loss ReplayAgent RolloutAgent Sampler Scale Section Target "
     "register_agent register_head register_sampler register_scale register_target "

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxrl.config.experiment import Config
 from jaxrl.devices.programs import Programs
+from jaxrl.envs.config import EnvConfig
 from jaxrl.envs.make import game_seeds, make_games
 from jaxrl.envs.names import find_game, rom_title
 from jaxrl.envs.pool import Progress
@@ -79,11 +80,12 @@ class Player:
         ]
 
 
-def summarize(game: str, played: list[Played]) -> Evaluation:
+def summarize(env: EnvConfig, played: list[Played]) -> Evaluation:
     """The statistics of these games."""
     scores = [each.outcome.score for each in played]
-    mean, rom = float(np.mean(scores)), find_game(game).rom
-    normalized = human_normalized(rom, mean) if rom_title(rom) == game else None
+    mean, rom = float(np.mean(scores)), find_game(env.game).rom
+    published = rom_title(rom) == env.game and not env.varied
+    normalized = human_normalized(rom, mean) if published else None
     lengths = [each.outcome.length for each in played]
     return Evaluation(mean, confidence_interval(scores), normalized, scores, lengths)
 

@@ -12,6 +12,7 @@ from jaxrl.agents.actor_critic.agent import ActorCritic
 from jaxrl.config.experiment import PLAY_SETTINGS, Config, section_of
 from jaxrl.devices.programs import Programs
 from jaxrl.envs import atari
+from jaxrl.envs.factories import give_again
 from jaxrl.envs.joystick import Joystick
 from jaxrl.envs.names import find_game
 from jaxrl.envs.protocols import with_protocol
@@ -29,12 +30,16 @@ def load_player(path: Path, which: str, changes: dict[str, Any]) -> tuple[Player
     """A player with the "latest" or "best" weights, and their step. Replay is never read."""
     if which not in ("latest", "best"):
         raise unknown("--weights", which, ("latest", "best"))
+    changes = dict(changes)
+    factory = changes.pop("game") if callable(changes.get("game")) else None
     for name in changes:
         section_of(name)
         if name not in PLAY_SETTINGS:
             raise JaxrlError(f"{flag(name)} is fixed by training and cannot be changed here")
     changes = {k: v for k, v in with_protocol(changes).items() if k in PLAY_SETTINGS}
     trained = open_trained(path)
+    if factory and give_again(trained.config.env.game, factory) != trained.config.env.game:
+        raise JaxrlError(f"game= is for an agent of a factory, and {path} plays a named game")
     programs = playing_programs(trained.config, changes)
     saved = trained.read(which, programs)
     return Player(programs, saved.weights), saved.training["step"]

@@ -6,13 +6,14 @@ from typing import Any
 
 from jaxrl.config.experiment import Config
 from jaxrl.config.presets import NEW_RUNS, PRESETS
+from jaxrl.envs.factories import is_factory
 from jaxrl.envs.names import find_game
 from jaxrl.envs.protocols import PROTOCOLS
 from jaxrl.errors import warn
 from jaxrl.settings import flag
 
 # These say where a run trained, and would only make its command fail elsewhere.
-_MACHINE = ("device", "threads", "keep_awake")
+_MACHINE = ("device", "threads", "keep_awake", "wandb")
 
 
 def without_paths(config: Config) -> Config:
@@ -29,15 +30,15 @@ def without_paths(config: Config) -> Config:
 def training_command(config: Config) -> str:
     """A command that gives these settings: the preset, and a flag for each difference from it."""
     preset = config.run.preset if config.run.preset in PRESETS else "dqn"
-    base = NEW_RUNS | PRESETS[preset].settings | PROTOCOLS[config.env.protocol]
-    settings, usual = config.settings(), Config.of(base).settings()
-    given = {name for name in settings if settings[name] != usual[name]} | {"game", "steps"}
+    base = NEW_RUNS | PRESETS[preset].for_steps(config.run.steps) | PROTOCOLS[config.env.protocol]
+    settings, usual = config.settings(), Config.of(base).value
+    given = {name for name in settings if settings[name] != usual(name)} | {"game", "steps"}
     # A new run works these out for itself unless it is told.
     if config.env.protocol != "none":
         given.add("protocol")
     if config.optimization.runs_out(config.run.steps):
         given.add("learning_rate_steps")
-    if find_game(config.env.game).kind == "gymnasium":
+    if is_factory(config.env.game) or find_game(config.env.game).kind == "gymnasium":
         given |= {"fit_convs"} if "convs" in given else set()
         given |= {"find_pictures"} if "torso" in given else set()
     words = ["python", "-m", "jaxrl.train", preset]

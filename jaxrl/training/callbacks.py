@@ -133,7 +133,7 @@ class Evaluate(Callback):
         config = run.programs.config
         with run.signals.abandoning():
             played = run.play(config.run.eval_games)
-        result = summarize(config.env.game, played)
+        result = summarize(config.env, played)
         run.journal.write("evaluations", {"mean": result.mean, "scores": result.scores})
         run.state.keep_as_best(run.copy_weights, result.mean, by="evaluation")
         run.display.say(f"Evaluation at step {run.state.counters.steps:,}: {result}")

@@ -42,7 +42,7 @@ def test_short_games_are_not_favoured(monkeypatch):
     monkeypatch.setattr(evaluation, "make_games", lambda *_: games)
     programs = Programs(Config.of(TINY))
     player = evaluation.Player(programs, programs.init_learner(np.zeros(2, "uint32")).weights)
-    result = evaluation.summarize("Pong", player.play(2, seed=0))
+    result = evaluation.summarize(player.programs.config.env, player.play(2, seed=0))
     assert (result.mean, result.lengths) == (50, [1, 100])
 
 

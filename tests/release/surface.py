@@ -12,7 +12,7 @@ from jaxrl.playing.policy import Policy
 from jaxrl.training.configure import configure
 
 RECORD = Path(__file__).with_name("surface.json")
-COMMANDS = ("train", "evaluate", "watch", "plot", "sweep")
+COMMANDS = ("train", "evaluate", "watch", "plot", "sweep", "export")
 LIBRARY = ("losses", "networks", "replay", "envs", "extend")
 MODULES = ("jaxrl", *(f"jaxrl.{name}" for name in (*COMMANDS, *LIBRARY)))
 
