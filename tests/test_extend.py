@@ -197,7 +197,7 @@ def test_own_parts_resume_exactly_on_two_devices_and_play(case, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", OWN)
+@pytest.mark.parametrize("case", mostly_slow(OWN, slow=["replay", "rollout"]))
 def test_own_parts_learn_catch(case, tmp_path):
     settings = CATCH | own(case) | {"learning_rate": 2e-3, "n_step": 3, "quiet": True}
     folder = train(game="Catch", **settings | {"steps": 30_000}, out=tmp_path / "run").folder
