@@ -9,7 +9,7 @@ import re
 import sys
 import textwrap
 import typing
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
 from jaxrl import __version__
@@ -45,14 +45,19 @@ class Parser(argparse.ArgumentParser):
         raise JaxrlError(f"{message} (see --help)")
 
     def add_settings(
-        self, kinds: Iterable[type[Section]], wanted: Callable[[str], bool], several: bool = False
+        self,
+        kinds: Mapping[type[Section], str],
+        wanted: Callable[[str], bool],
+        several: bool = False,
     ) -> None:
         """A flag for each wanted setting. Values stay text until the config parses them.
 
-        With `several`, a flag that takes one value takes one or more.
+        `kinds` has the choices that put each section to use. With `several`, a flag that
+        takes one value takes one or more.
         """
-        for section in kinds:
+        for section, owner in kinds.items():
             title, _, rest = str(section.__doc__).replace("%", "%%").partition(".")
+            rest = f"For {owner}." * bool(owner) + rest
             group = self.add_argument_group(title, " ".join(rest.split()) or None)
             for field in dataclasses.fields(section):
                 if wanted(field.name):
@@ -104,7 +109,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--games", metavar="N", help=f"games to play; {games} by default")
         self.add_argument("--seed", metavar="N", help="picks the games; 0 by default")
         self.add_argument("--weights", metavar="latest|best", help="latest by default")
-        self.add_settings(SHARED, lambda name: name in PLAY_SETTINGS)
+        self.add_settings(dict.fromkeys(SHARED, ""), lambda name: name in PLAY_SETTINGS)
 
     def read_play_arguments(self, argv: Sequence[str] | None) -> dict[str, Any]:
         """As `read`. A command that is asked for the CPU then leaves any accelerator unopened."""

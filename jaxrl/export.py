@@ -70,7 +70,7 @@ def _describe(path: Path) -> str:
     text = f"{path}: {settings['game']} at step {training['step']:,}, {path.stat().st_size:,} bytes"
     if played := training.get("evaluation"):
         text += f"\nmean score {played['mean']:,.2f} over {len(played['scores'])} game(s)"
-    return f"{text}\ntrained as by: {training['command']}"
+    return f"{text}\nto train it again: {training['command']}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,11 +5,12 @@ import os
 import pkgutil
 import re
 import shlex
+import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from jaxrl.errors import Advice, JaxrlError, unknown
+from jaxrl.errors import JaxrlError, unknown
 from jaxrl.settings import Section
 
 T = TypeVar("T")
@@ -79,12 +80,28 @@ def plugins() -> list[str]:
     return os.environ.get("JAXRL_PLUGINS", "").replace(",", " ").split()
 
 
-def plugin_advice(modules: list[str]) -> Advice:
-    """For an error in opening a run that recorded these. They are never imported unasked."""
-    return Advice(
-        "The run was trained with plugins. If you trust them, import them first, or set "
-        f"JAXRL_PLUGINS={shlex.quote(','.join(modules))}"
-    )
+def plugin_prefix(modules: Iterable[str]) -> str:
+    """What goes before a command that needs these modules, if any can be imported."""
+    named = ",".join(name for name in modules if name != "__main__")
+    return f"JAXRL_PLUGINS={shlex.quote(named)} " * bool(named)
+
+
+def check_imported(path: object, recorded: Any, cause: Exception) -> None:
+    """Explain settings that cannot be read, if the plugins `recorded` with them are the reason.
+
+    Those are never imported unasked.
+    """
+    modules = [str(name) for name in recorded] if isinstance(recorded, list) else []
+    if any(name not in sys.modules for name in modules):
+        raise JaxrlError(
+            f"{path} was trained with plugins. If you trust them, import them first, or begin the "
+            f"command with {plugin_prefix(modules).strip()}"
+        ) from cause
+    if "__main__" in modules:
+        raise JaxrlError(
+            f"{path} was trained with parts that a script or a notebook registered, so register "
+            f"them again first: {cause}"
+        ) from cause
 
 
 def import_plugins() -> None:
@@ -99,6 +116,8 @@ def import_plugins() -> None:
             lines = traceback.extract_tb(error.__traceback__)
             own = [line for line in lines if line.name == "<module>"]
             where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+            if isinstance(error, ModuleNotFoundError) and error.name == module:
+                where = ". Put its folder in PYTHONPATH, or run python -m jaxrl from there"
             raise JaxrlError(
                 f"cannot import {module} of JAXRL_PLUGINS: {kind}{error}{where}"
             ) from error

@@ -326,15 +326,15 @@ def test_an_atari_game_gets_the_general_recipe_with_schedules_that_fit(capsys):
 @pytest.mark.parametrize(
     ("argv", "reason"),
     [
-        ("--scale spectral", "only --head scalar"),
+        ("--scale spectral", "does not take this --scale."),
         ("--loss squared", "no use of --loss"),
-        ("--n-step 1", "--final-n-step must be at most"),
+        ("--n-step 1", "does not take this --n-step."),
         ("--n-step 7", "would overrule --n-step"),
-        ("--learning-rate 1e-5", "would rise"),
-        ("--max-repeats 2", "--replay prioritized"),
+        ("--learning-rate 1e-5", "would raise the learning rate"),
+        ("--max-repeats 2 --seed 3", "this --max-repeats."),
         ("--agent r2d2 --lstm 8", "not tuned for --agent r2d2"),
-        ("--agent actor-critic", "not for actor-critic"),
-        ("--replay-size 300", "--replay-size must be at least"),
+        ("--agent actor-critic", "this --agent."),
+        ("--replay-size 300", "this --replay-size."),
         ("--rgb --frame-size 160", "free memory"),
     ],
 )

@@ -42,6 +42,7 @@ from jaxrl.replay import SAMPLERS
 from jaxrl.replay.ring import Row
 from jaxrl.replay.sampler import Layout
 from jaxrl.sweeps.cell import plugin_variable
+from jaxrl.sweeps.folder import SweepFolder
 from jaxrl.sweeps.grid import Grid
 from jaxrl.train import main as train_command
 from jaxrl.train import resume, train
@@ -162,10 +163,14 @@ def test_a_run_does_not_need_the_parts_that_it_leaves_unused(capsys):
         Config.of({"expectile": 2})
 
 
-def test_a_sweep_hands_its_plugins_on_and_refuses_those_that_cannot_be_imported():
+def test_a_sweep_hands_its_plugins_on_and_refuses_those_that_cannot_be_imported(tmp_path):
     __import__("expectile")
     cells = Grid(None, {"preset": "dqn-fast", "head": ["scalar", "expectile"]}, {}).cells([])
     assert [plugin_variable([cell])["JAXRL_PLUGINS"] for cell in cells] == ["", "expectile"]
+    SweepFolder(tmp_path).record(cells)
+    forget()
+    with pytest.raises(JaxrlError, match=r"trained with plugins.*JAXRL_PLUGINS=expectile$"):
+        SweepFolder(tmp_path).cells()
     register_agent("q-learner", QLearner)
     with pytest.raises(JaxrlError, match="top level of a module"):
         Grid(None, {"preset": "dqn-fast", "agent": "q-learner"}, {}).cells([])
@@ -229,6 +234,21 @@ def test_a_samplers_weights_are_its_chances():
     for row in [*rows[5:], rows[0]]:  # the last of these overwrites frame 1
         memory = sampler.add(memory, row)
     assert memory.replays.tolist() == [[0, 0, 0, 1, 0, 0]]
+
+
+def test_a_heads_errors_may_have_signs_but_its_losses_may_not_be_averaged(tmp_path):
+    signed = __import__("expectile").Expectile
+    run = train(**SMALL, head="expectile", replay="prioritized", out=tmp_path / "run").folder
+    assert min(logged(run, "td_error")) > 0
+
+    class Averaged(signed):
+        def loss(self, *arguments):
+            found = super().loss(*arguments)
+            return found._replace(losses=found.losses.mean())
+
+    register_head("averaged", Averaged)
+    with pytest.raises(JaxrlError, match=r"Averaged\.loss must return a Loss"):
+        train(**SMALL, head="averaged", out=tmp_path / "other")
 
 
 def test_an_agents_wrong_shapes_are_named(tmp_path):

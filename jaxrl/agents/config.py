@@ -54,7 +54,8 @@ class ScaleConfig(Section):
     )
     normalize_error: bool = setting(
         True,
-        "Q-learning by rescale or popart: divide the gradient by the running mean of |δ| / 0.32",
+        "Q-learning by rescale or popart: scale the gradient as if TD errors kept a mean size of "
+        "0.32",
     )
     stats_step: float = setting(3e-4, "popart, spectral: step of the statistics", above=0, most=1)
     frequencies: int = setting(21, "spectral: components of a reward", least=1, most=64)
@@ -67,7 +68,9 @@ class ScaleConfig(Section):
         0.1, "spectral: σ_cut, the deviation below which the full return gains weight", above=0
     )
     monte_carlo_width: float = setting(
-        0.1, "spectral: d in the full return's weight, (σ_cut − σ) / d", above=0
+        0.1,
+        "spectral: how far below --monte-carlo-sigma the full return's weight would reach 1",
+        above=0,
     )
 
     def check(self) -> None:

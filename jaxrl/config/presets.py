@@ -77,7 +77,8 @@ _ATARI = _FAST | {
     "sticky": 0.25,
     "fire_on_life": True,
     "eval_epsilon": 0.01,
-    "convs": "32@3/3,32@4/2",
+    "pixels": "motion",
+    "convs": "32@3/3,32@3/1p2",
     "dense": 256,
     "previous_action": True,
     "dueling": True,
@@ -90,7 +91,8 @@ _ATARI = _FAST | {
     "importance_steps": 0,
     "target_period": 800,
     "hold_steps": 100,
-    "n_step": 10,
+    "target": "munchausen",
+    "munchausen_online": True,
     "final_n_step": 3,
     "anneal_steps": 500_000,
     "learning_rate": 1e-3,
@@ -398,9 +400,9 @@ _A2C_LONG = _A2C_FAST | {
 _A2C_LSTM = _A2C_LONG | {"lstm": 128, "lstm_skip": True, "scale": "clip"}
 
 PRESETS = {
-    "pong": Preset("wins Pong in minutes on two CPU cores (the default)", _PONG),
+    "pong": Preset("wins Pong in minutes on two CPU cores (the default for Pong)", _PONG),
     "atari": Preset(
-        "any Atari game on two CPU cores (the default but for Pong)", _ATARI, _SCHEDULES
+        "any Atari game on two CPU cores (the default for the others)", _ATARI, _SCHEDULES
     ),
     "dqn-fast": Preset("a plain, small DQN (the default outside Atari)", _FAST),
     "dqn": Preset("CleanRL's DQN: Nature network, Adam, 1M replay", _STANDARD | {"loss_weight": 2}),

@@ -38,7 +38,9 @@ class NetworkConfig(Section):
         False, "Gymnasium: a picture too small or too large for --convs gets layers that suit it"
     )
     padding: Literal["valid", "same"] = setting(
-        "valid", "of the convolutions: none, or zeros so that each divides a side by its stride"
+        "valid",
+        "valid convolutions have no padding, and same ones have zeros, so that each divides a "
+        "side by its stride",
     )
     mlp: tuple[int, ...] = setting(
         (128,),
@@ -53,7 +55,9 @@ class NetworkConfig(Section):
     previous_action: bool = setting(
         False, "also feed the previous action to --lstm, or else --dense"
     )
-    previous_reward: bool = setting(False, "the LSTM also reads the latest reward, as h(r)")
+    previous_reward: bool = setting(
+        False, "the LSTM also reads the latest reward, shrunk by a signed square root"
+    )
     lstm_skip: bool = setting(False, "the heads read the torso's features beside the LSTM's")
     head_dense: tuple[int, ...] = setting(
         (), "further dense layers in each stream of the head", least=1, most=_WIDEST
@@ -63,13 +67,14 @@ class NetworkConfig(Section):
     )
     pixels: Literal["scaled", "centered", "foreground", "motion"] = setting(
         "scaled",
-        "how pixels are fed: x / 255, (x − its own mean) / 64, or (x − each pixel's running mean)"
-        " / 32. Motion is that, with each older frame as (x − the next frame) / 16",
+        "how pixels are fed. scaled: x / 255; centered: (x − the stack's mean) / 64; foreground: "
+        "(x − each pixel's running mean) / 32; motion: that for the newest frame, and (x − the "
+        "next frame) / 16 for the others",
     )
     init: Literal["uniform", "he", "glorot", "dopamine"] = setting(
         "uniform",
-        "first weights: uniform in ±1/sqrt(inputs), He normal with a small head, Glorot uniform, "
-        "or uniform with variance 1/(sqrt(3) inputs)",
+        "the first weights. uniform: in ±1/sqrt(inputs); he: normal, with a small head; glorot: "
+        "uniform; dopamine: uniform, with variance 1/(sqrt(3) inputs)",
     )
     dueling: bool = setting(False, "separate value and advantage streams")
     noisy: bool = setting(False, "factorised noise in --dense and the head")

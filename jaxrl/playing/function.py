@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.devices.programs import Programs
 from jaxrl.errors import JaxrlError
@@ -26,6 +27,10 @@ class NetworkFunction:
         if (shape := jnp.shape(stacks))[1:] != self._shape:
             wanted = ", ".join(map(str, self._shape))
             raise JaxrlError(f"apply takes stacks of frames, of shape (B, {wanted}), not {shape}")
+        if self._spec.frame_dtype == "uint8" and not isinstance(stacks, jax.core.Tracer):
+            values = np.asarray(stacks)
+            if values.max() <= 1 and (values % 1).any():
+                raise JaxrlError("apply takes pixels from 0 to 255, and scales them itself")
         return self._run(weights, stacks, state, action, reward, key)
 
     def _values(

@@ -187,7 +187,8 @@ class Policy:
             params: as `policy.params`.
             stacks: [B, stack, *frame], the oldest frame first. Pictures are from 0 to 255.
             state: the LSTM's, from the previous step. None is a game's start.
-            action, reward: [B], those that led here, for a network that reads them.
+            action, reward: [B], those that led here, for a network that reads them. None is as
+                at a game's start.
             key: for a head that draws samples, as IQN does; by default a fixed one.
 
         Returns:

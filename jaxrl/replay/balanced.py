@@ -25,12 +25,13 @@ class BalancedConfig(Section):
 
     min_wins: int = setting(
         1000,
-        "batches hold only lost rallies until more winning steps are stored",
+        "batches hold only lost rallies (the steps up to a point) until more winning steps are "
+        "stored",
         least=0,
         most=2e9,
     )
     longest_rally: int = setting(
-        1000, "the most steps of a rally that replay keeps, from its end", least=1, most=10**6
+        1000, "the most steps before a point that balanced replay keeps", least=1, most=10**6
     )
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import filelock
 from jaxrl.config.experiment import Config
 from jaxrl.config.files import format_settings, read_settings
 from jaxrl.errors import JaxrlError
-from jaxrl.registry import plugin_advice
+from jaxrl.registry import check_imported
 from jaxrl.storage.files import write_text
 from jaxrl.storage.provenance import Provenance
 
@@ -42,9 +41,7 @@ class RunFolder:
         try:
             return Config.of(read_settings(self.config))
         except JaxrlError as error:
-            recorded = map(str, self._recorded("plugins", list))
-            if absent := [name for name in recorded if name not in sys.modules]:
-                error.add_note(plugin_advice(absent))
+            check_imported(self.path, self._recorded("plugins", list), error)
             raise
 
     def write_config(self, config: Config) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from jaxrl.config.experiment import Config
 from jaxrl.devices.programs import Programs
 from jaxrl.errors import JaxrlError, warn
-from jaxrl.registry import import_plugins
+from jaxrl.registry import check_imported, import_plugins
 from jaxrl.storage.agent_file import SUFFIX, read_agent, unflatten
 from jaxrl.storage.arrays import read_tree
 from jaxrl.storage.folder import RunFolder
@@ -70,9 +70,8 @@ class _File:
         try:
             self.config = Config.of(self._agent.settings)
         except JaxrlError as error:
-            used = self._agent.training.get("plugins")
-            needs = f"JAXRL_PLUGINS to name {used!r}" if used else "a newer jaxrl"
-            raise JaxrlError(f"{path} may need {needs}: {error}") from error
+            check_imported(path, self._agent.training.get("plugins"), error)
+            raise JaxrlError(f"{path} may need a newer jaxrl: {error}") from error
         # Gymnasium imports whatever stands before a colon, and a file may come from anyone.
         module = self.config.env.game.removeprefix("ale_py:").rpartition(":")[0]
         if own_game and module and module not in sys.modules:

@@ -9,6 +9,7 @@ import filelock
 
 from jaxrl.config.experiment import Config
 from jaxrl.errors import JaxrlError
+from jaxrl.registry import check_imported
 from jaxrl.storage.files import write_text
 from jaxrl.storage.folder import RunFolder
 from jaxrl.sweeps.cell import Cell
@@ -63,16 +64,18 @@ class SweepFolder:
         """Every run that was ever asked for here."""
         if not self.manifest.exists():
             return []
+        plugins = None
         try:
             manifest = json.loads(self.manifest.read_bytes())
             if manifest["format"] <= FORMAT:
-                varied = tuple(manifest["varied"])
+                varied, plugins = tuple(manifest["varied"]), manifest.get("plugins")
                 cells = [
                     Cell(dict(run["choices"]), varied, Config.of(run["settings"]))
                     for run in manifest["runs"]
                 ]
                 return list({cell.name: cell for cell in cells}.values())
         except (ValueError, KeyError, TypeError, AttributeError) as error:
+            check_imported(self.path, plugins, error)
             raise JaxrlError(f"{self.manifest} is damaged: {error}") from error
         raise JaxrlError(
             f"{self.path} has format {manifest['format']}, which is newer than the "
@@ -85,6 +88,8 @@ class SweepFolder:
         if (whole := recorded | {cell.name: cell for cell in cells}) != recorded:
             runs = [{"choices": c.choices, "settings": c.config.settings()} for c in whole.values()]
             manifest = {"format": FORMAT, "varied": cells[0].varied, "runs": runs}
+            if plugins := {name for cell in whole.values() for name in cell.config.plugins()}:
+                manifest["plugins"] = sorted(plugins)
             write_text(self.manifest, json.dumps(manifest, indent=1) + "\n")
 
     @contextlib.contextmanager

@@ -132,7 +132,7 @@ def _definition(read: Sequence[Read], scoring: Scoring) -> str:
         f"The runs are of {lengths} steps. "
         * bool(read)
         + f"A run's score is the mean of its {games}. "
-        "Intervals are 95%, by a stratified bootstrap over seeds."
+        "Intervals are 95%, by a stratified bootstrap over seeds, and too narrow with only a few."
     )
 
 

@@ -97,7 +97,7 @@ def _fitting_preset(chosen: dict[str, Any]) -> str:
         return name
     general, plain = (_preset_settings(each, chosen) for each in (name, "dqn-fast"))
     if reason := misfit(general, plain, chosen):
-        warn(f"This run has the preset dqn-fast, since its flags do not fit atari: {reason}.")
+        warn(f"This run has the preset dqn-fast, since the usual preset atari {reason}.")
         return "dqn-fast"
     return name
 

@@ -15,6 +15,7 @@ from jaxrl.devices.programs import Programs
 from jaxrl.envs.make import describe_protocol
 from jaxrl.errors import Advice
 from jaxrl.networks.fitting import convolutions
+from jaxrl.registry import plugin_prefix
 from jaxrl.training.display import Display
 from jaxrl.training.doubts import doubts
 from jaxrl.training.result import Result
@@ -50,7 +51,8 @@ def farewell(result: Result, config: Config, interrupted: bool) -> str:
     where, score = _quoted(result.folder), "no game has finished"
     if result.score is not None:
         score = f"{result.score:,.2f} over the last {min(result.games, RECENT_GAMES)} games"
-    resume, longer = f"python -m jaxrl.train --resume {where}", 2 * config.run.steps
+    python = f"{plugin_prefix(config.plugins())}python"
+    resume, longer = f"{python} -m jaxrl.train --resume {where}", 2 * config.run.steps
     if not interrupted and (
         result.steps >= config.run.steps or config.run.stop_at_score is not None
     ):
@@ -61,12 +63,12 @@ def farewell(result: Result, config: Config, interrupted: bool) -> str:
     shares = ", ".join(f"{name} {time / (total or 1):.0%}" for name, time in result.times.items())
     return (
         f"{'Interrupted and saved' if interrupted else 'Finished'} at step {result.steps:,}, "
-        f"after {result.seconds:,.0f} s\n"
+        f"after {result.seconds:,.0f} s in all\n"
         f"Score     {score}\n"
         f"Time      {shares if total else 'not split, since that starts after the first update'}\n"
         f"Folder    {result.folder}\n"
-        f"Next      python -m jaxrl.evaluate {where}\n"
-        f"          python -m jaxrl.watch {where}\n"
+        f"Next      {python} -m jaxrl.evaluate {where}\n"
+        f"          {python} -m jaxrl.watch {where}\n"
         f"          {resume}"
     )
 

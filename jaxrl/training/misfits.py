@@ -21,47 +21,47 @@ _OVERRULED = {
 
 def misfit(preset: dict[str, Any], other: dict[str, Any], chosen: dict[str, Any]) -> str | None:
     """Why `chosen` fits the `other` preset and not this one. None if it fits this, or neither."""
-    if (reason := _obstacle(preset, chosen)) is not None:
-        return reason if _obstacle(other, chosen) is None else None
-    config, plain = Config.of(preset | chosen), _valid(other | chosen)
-    if plain is None:
+    if not _works(other | chosen):
         return None
+    config, plain = _works(preset | chosen), Config.of(other | chosen)
+    if config is None:
+        # Its own message would give advice about settings that the user never chose.
+        culprits = {name for name in chosen if _works(preset | _without(chosen, name))}
+        culprits = culprits or set(chosen) - {"devices"}
+        return f"does not take this {' and '.join(sorted(map(flag, culprits - {'game'})))}"
     if config.driver.agent != Config.of(preset).driver.agent:
-        return f"it is not tuned for --agent {config.driver.agent}"
+        return f"is not tuned for --agent {config.driver.agent}"
     for name in chosen:
         if plain.uses(name) and not config.uses(name):
-            return f"it makes no use of {flag(name)}"
+            return f"makes no use of {flag(name)}"
         if (later := _OVERRULED.get(name)) and later not in chosen and preset.get(later):
-            return f"its {flag(later)} would overrule {flag(name)}"
+            return f"would overrule {flag(name)} with its {flag(later)}"
     final = config.optimization.final_learning_rate or 0
     if final > config.optimization.learning_rate and "final_learning_rate" not in chosen:
-        return f"its learning rate would rise to {final:g}"
+        return f"would raise the learning rate to {final:g}"
     # Half, to leave room for the rest of the run.
     if _replay_bytes(config) > max(_replay_bytes(plain), free_memory() / 2):
-        return "its replay would take most of the free memory"
+        return "would take most of the free memory for its replay"
     return None
 
 
-def _valid(settings: dict[str, Any]) -> Config | None:
+def _without(settings: dict[str, Any], name: str) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key != name}
+
+
+def _works(settings: dict[str, Any]) -> Config | None:
     try:
-        return Config.of(settings)
+        config = Config.of(settings)
+        AGENTS[config.driver.agent](config, game_spec(config.env))
     except JaxrlError:
         return None
-
-
-def _obstacle(preset: dict[str, Any], chosen: dict[str, Any]) -> str | None:
-    try:
-        config = Config.of(preset | chosen)
-        AGENTS[config.driver.agent](config, game_spec(config.env))
-    except JaxrlError as error:
-        return str(error)
     network, side = config.network, min(config.env.size)
     if network.padding == "valid" and network.torso == "standard":
         for layer in network.convolutions():
             side = -(-((side - layer.kernel) // layer.stride + 1) // layer.pool)
             if side < 1:
-                return "the frames are too small for its convolutions"
-    return None
+                return None
+    return config
 
 
 def _replay_bytes(config: Config) -> int:

@@ -106,6 +106,16 @@ def test_munchausen_dqn_takes_its_bonus_from_the_target_network():
     assert_allclose(jax.jit(agent.update)(learner, batch, KEY, CLOCK)[1], expected, atol=1e-5)
 
 
+def test_munchausen_dqn_may_take_it_from_the_online_network():
+    settings = {"munchausen_temperature": 0.5, "munchausen_online": True, "scale": "none"}
+    agent, learner = make(target="munchausen", **settings)
+    learner, batch = shaken(learner), random_batch()
+    online = q_values(agent, learner.weights, batch.stacks)
+    ahead = q_values(agent, learner.target, batch.next_stacks)
+    expected = soft_errors(online, online, ahead, batch.actions, batch.window.rewards[:, 0], 0.99)
+    assert_allclose(jax.jit(agent.update)(learner, batch, KEY, CLOCK)[1], expected, atol=1e-5)
+
+
 def test_munchausen_r2d2_takes_it_from_each_trained_step():
     settings = {"target": "munchausen", "munchausen_temperature": 0.5, "n_step": 1, "burn_in": 4}
     agent, learner, batch, _, _ = test_r2d2.played(**settings)

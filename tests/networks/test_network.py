@@ -1,3 +1,6 @@
+import dataclasses
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +11,9 @@ from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.layers import Dense, Mode
 from jaxrl.networks.network import Network
 from jaxrl.networks.pooling import max_pool
+from jaxrl.networks.torso import TORSOS, Torso
+from jaxrl.shards import ALONE
+from jaxrl.training.configure import configure
 
 KEY, OTHER = jax.random.split(jax.random.PRNGKey(0))
 PICTURES = np.random.default_rng(0).integers(256, size=(6, 2, 12, 12), dtype=np.uint8)
@@ -57,7 +63,9 @@ def test_dueling_advantages_have_zero_mean():
     assert q.std(1).min() > 0
 
 
-@pytest.mark.parametrize("settings", [{"norm": "batch"}, {"pixels": "foreground"}])
+@pytest.mark.parametrize(
+    "settings", [{"norm": "batch"}, {"pixels": "foreground"}, {"pixels": "motion"}]
+)
 def test_running_statistics_move_only_when_learning(settings):
     network, params, stats = build(**settings)
     for mode in Mode:
@@ -86,3 +94,26 @@ def test_factorised_noise_has_the_variance_of_its_definition():
     # σ = σ₀ / sqrt(4), and E f(ε)² = E|ε| = sqrt(2/π).
     m = np.sqrt(2 / np.pi)
     assert y.var() == pytest.approx(0.25**2 * (4 * m + 1) * m, rel=0.03)
+
+
+def test_motion_feeds_differences_and_the_newest_frames_foreground(monkeypatch):
+    class Flat(nn.Module):
+        def __call__(self, x):
+            return x
+
+    monkeypatch.setitem(TORSOS._parts, "flat", Flat)
+    torso = Torso(NetworkConfig(torso="flat", dense=(), pixels="motion"), True, ALONE)
+    stacks = np.array([[16, 48, 0], [0, 0, 128]], np.uint8).reshape(2, 3, 1, 1)
+    variables = torso.init(KEY, stacks, Mode.LEARN)
+    fed, _ = torso.apply(variables, stacks, Mode.LEARN, mutable=["batch_stats"])
+    # The background is the mean of the newest frames, 64.
+    np.testing.assert_allclose(fed, [[-2, 3, -2], [0, -8, 2]], atol=1e-3)
+
+
+def test_the_general_recipe_sees_every_pixel():
+    config = configure("atari", None, {})
+    torso = Torso(dataclasses.replace(config.network, cpu_tuning=False), True, ALONE)
+    stacks = 255 * jax.random.uniform(KEY, (2, 4, *config.env.size))
+    variables = jax.jit(torso.init, static_argnums=2)(KEY, stacks, Mode.LEARN)
+    slopes = jax.jit(jax.grad(lambda x: torso.apply(variables, x, Mode.ACT).sum()))(stacks)
+    assert np.abs(slopes).sum((0, 1)).all()

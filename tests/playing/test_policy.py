@@ -173,3 +173,10 @@ def test_an_atari_game_renders_in_colour(emulator):
     assert picture[58, 80].tolist() == [200, 72, 72]  # the top row of bricks
     assert ((picture.max(-1) > 0) == (frame > 0)).all()
     assert env.metadata["render_fps"] == 15
+
+
+def test_apply_refuses_pixels_that_were_scaled_already(pong_run):
+    policy = load_policy(pong_run)
+    stacks = np.stack([policy.make_env().reset(seed=0)[0]] * 4)[None]
+    with pytest.raises(JaxrlError, match="from 0 to 255"):
+        policy.apply(policy.params, stacks / 255)

@@ -54,7 +54,9 @@ class ReplayAgent(OwnAgent):
         window = drawn.window._replace(rewards=self._limit(drawn.window.rewards))
         batch = as_transitions(drawn._replace(window=window), indices, self.config.returns.discount)
         learner, found = self._descend(learner, batch, batch.weights, key, clock)
-        memory = self._sampler.update(memory, indices, abs(found.get("td_error", found["loss"])))
+        if "td_error" in found:
+            found["td_error"] = abs(found["td_error"])
+        memory = self._sampler.update(memory, indices, found.get("td_error", abs(found["loss"])))
         if share := self._periods.target_average:
             target = optax.incremental_update(learner.weights.params, learner.target, share)
             learner = learner._replace(target=target)

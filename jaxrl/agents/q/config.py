@@ -18,7 +18,10 @@ class QConfig(Section):
     )
     loss_weight: float = setting(1.0, "multiplies the batch's mean loss", above=0)
     won_discount: float | None = setting(
-        None, "balanced replay: γ in won rallies; none is --discount", least=0, most=1
+        None,
+        "balanced replay: γ in the steps up to a point that was won; none is --discount",
+        least=0,
+        most=1,
     )
 
 
@@ -41,7 +44,10 @@ class UpdateConfig(Section):
     )
     updates: int = setting(1, "updates per --update-period", least=1, most=10**6)
     max_repeats: int = setting(
-        1, "most updates on one batch, while its loss is above a threshold", least=1, most=1000
+        1,
+        "most updates on one batch, while its loss is above --repeat-loss-start's threshold",
+        least=1,
+        most=1000,
     )
     repeat_loss_start: float = setting(
         1.0, "the loss above which --max-repeats repeats an update, at first", least=0

@@ -41,7 +41,7 @@ class Dqn(QLearning):
             next_target=ahead.q,
         )
         transitions = self.transitions(batch.actions, batch.window, q, ahead.outputs, target.scale)
-        found = self.head.loss(online.scale, now.outputs, transitions)
+        found = self.head_loss(online.scale, now.outputs, transitions)
         loss = losses.weighted_mean(jnp.where(transitions.real, found.losses, 0.0), batch.weights)
         return loss, Fit(found.errors, transitions.real, now.q, now.batch_stats, found.stats)
 

@@ -21,7 +21,7 @@ from jaxrl.agents.q import periods
 from jaxrl.agents.q.annealing import Annealing
 from jaxrl.agents.q.config import QConfig, UpdateConfig
 from jaxrl.agents.q.heads import HEADS
-from jaxrl.agents.q.heads.head import Head, Transitions
+from jaxrl.agents.q.heads.head import Head, Loss, Transitions
 from jaxrl.agents.q.resets import ResetConfig, shrink_and_perturb
 from jaxrl.agents.q.targets import TARGETS
 from jaxrl.agents.q.targets.target import QValues, Target
@@ -146,7 +146,7 @@ class QLearning(Agent):
 
         (loss, fit), grads = jax.value_and_grad(objective, has_aux=True)(weights.params)
         chex.assert_equal_shape([fit.errors, fit.real])
-        errors = jnp.where(fit.real, fit.errors, 0.0)
+        errors = jnp.where(fit.real, jnp.abs(fit.errors), 0.0)
         whole, counted = self.shards.gather((errors, fit.real))
         error_stats = losses.update_moments(learner.error_stats, whole, _ERROR_STEP, counted)
         params = self.head.preserve(weights.params, weights.scale, fit.stats)
@@ -205,6 +205,16 @@ class QLearning(Agent):
         q = seen.masked(self.head.q_values(weights.scale, stop_gradient(seen.outputs)))
         chex.assert_shape(q, (len(stacks), self.spec.num_actions))
         return Prediction(seen.outputs, q, seen.batch_stats, seen.core)
+
+    def head_loss(self, stats: Any, outputs: Any, transitions: Transitions) -> Loss:
+        """The head's. One from outside may have taken a mean, which would lose the weights."""
+        found, shape = self.head.loss(stats, outputs, transitions), transitions.actions.shape
+        if not isinstance(found, Loss) or {jnp.shape(each) for each in found[:2]} != {shape}:
+            raise JaxrlError(
+                f"{type(self.head).__name__}.loss must return a Loss whose losses and errors have "
+                f"a number for each transition, in the shape {shape}"
+            )
+        return found
 
     def transitions(
         self, actions: jax.Array, window: Window, q: QValues, next_outputs: Any, next_stats: Any

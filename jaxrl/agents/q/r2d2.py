@@ -58,7 +58,7 @@ class R2d2(QLearning):
         next_outputs = jax.tree.map(lambda array: array[ahead], target_pass.outputs)
         actions = trained.rows.action.ravel()
         transitions = self.transitions(actions, batch.window, q, next_outputs, target.scale)
-        found = self.head.loss(online.scale, now.outputs, transitions)
+        found = self.head_loss(online.scale, now.outputs, transitions)
         weights = jnp.tile(batch.weights, settings.sequence_length)
         loss = losses.weighted_mean(jnp.where(transitions.real, found.losses, 0.0), weights)
         return loss, Fit(found.errors, transitions.real, now.q, now.batch_stats, found.stats)

@@ -46,13 +46,13 @@ class Transitions(NamedTuple):
 
 
 class Loss(NamedTuple):
-    """How far N predictions are from their targets."""
+    """How far N predictions are from their targets: `losses` [N], `errors` [N] and any `stats`."""
 
     losses: jax.Array
     """[N], to be differentiated."""
     errors: jax.Array
-    """[N], not negative: |δ|, or the loss itself. Prioritized replay ranks by these, and the logs'
-    `td_error` is their mean."""
+    """[N], δ or the loss itself. Prioritized replay ranks by their sizes, whose mean is the logs'
+    `td_error`."""
     stats: Any = ()
     """The head's statistics after these transitions."""
 

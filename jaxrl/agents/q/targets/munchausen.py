@@ -21,6 +21,9 @@ class MunchausenConfig(Section):
         0.9, "α, the weight of the bonus τ ln π(a|s)", least=0, most=1
     )
     munchausen_floor: float = setting(-1.0, "lower limit on the bonus τ ln π(a|s)", most=0)
+    munchausen_online: bool = setting(
+        False, "take the bonus's π from the online network, which spares a forward pass"
+    )
 
 
 class Munchausen(Target):
@@ -42,7 +45,7 @@ class Munchausen(Target):
     ) -> tuple[jax.Array, jax.Array]:
         settings = self.config[MunchausenConfig]
         return losses.munchausen(
-            q.target,
+            q.online if settings.munchausen_online else q.target,
             actions,
             discounts,
             q.next_target,
