@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from jaxrl import JaxrlError
+from jaxrl.config.presets import PRESETS
 from jaxrl.evaluate import Evaluation, evaluate
 from jaxrl.playing.evaluation import Player
 from jaxrl.storage import arrays
@@ -42,6 +43,7 @@ from tests.helpers import (
 def test_on_atari_a_resumed_run_is_the_uninterrupted_one(emulator, tmp_path):
     settings = TINY | {"game": "Breakout", "emulator": emulator, "max_game_steps": 170}
     settings |= {"sticky": 0.25, "reseed_steps": 250}
+    settings |= dict.fromkeys(PRESETS["atari"].schedules, 2000)  # or each length has its own
     whole = train(out=tmp_path / "whole", **settings | {"steps": 2400}).folder
     parts = train(out=tmp_path / "parts", **settings | {"steps": 1200}).folder
     moved = parts.rename(tmp_path / "moved")
