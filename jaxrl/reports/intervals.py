@@ -21,7 +21,8 @@ def draw_aggregates(summary: Sequence[Row], styles: Styles) -> Figure:
     }
     names = [row["variant"] for row in panels["Median"]]
     figure = Figure((8.5 + _inches(names), 1.1 + 0.35 * len(names)), layout="constrained")
-    for axes, (title, rows) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+    for number, (title, rows) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(1, len(panels), number)
         _draw_intervals(axes, rows, styles)
         axes.set_title(title)
         axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
