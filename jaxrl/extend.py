@@ -1,6 +1,7 @@
 """Add a head, a target, a sampler, an agent, a value scale or a torso from outside the package."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -88,4 +89,5 @@ def _check_kind(part: Any, words: str, **bases: type) -> None:
 def _caller() -> str:
     """The module that another process must import to get the same part."""
     running = (each.frame for each in inspect.stack(context=0) if each.function == "<module>")
-    return next((frame.f_globals.get("__name__", "__main__") for frame in running), "__main__")
+    name = next((frame.f_globals.get("__name__", "") for frame in running), "")
+    return name if getattr(sys.modules.get(name), "__spec__", None) else "__main__"

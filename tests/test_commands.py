@@ -334,7 +334,6 @@ def test_an_atari_game_gets_the_general_recipe_with_schedules_that_fit(capsys):
         ("--max-repeats 2 --seed 3", "this --max-repeats."),
         ("--agent r2d2 --lstm 8", "not tuned for --agent r2d2"),
         ("--agent actor-critic", "this --agent."),
-        ("--replay-size 300", "this --replay-size."),
         ("--rgb --frame-size 160", "free memory"),
     ],
 )

@@ -73,7 +73,8 @@ def test_every_command_parses(monkeypatch):
         raise Parsed(read(self, argv))
 
     monkeypatch.setattr(Parser, "read", stop_after_reading)
-    for module, words in commands(*PAGES):
+    # That page's flags come from its own plugin, and its own test runs them.
+    for module, words in commands(*(page for page in PAGES if page.name != "extending.md")):
         with pytest.raises(Parsed):
             importlib.import_module(module).main(words)
 

@@ -55,12 +55,6 @@ def _works(settings: dict[str, Any]) -> Config | None:
         AGENTS[config.driver.agent](config, game_spec(config.env))
     except JaxrlError:
         return None
-    network, side = config.network, min(config.env.size)
-    if network.padding == "valid" and network.torso == "standard":
-        for layer in network.convolutions():
-            side = -(-((side - layer.kernel) // layer.stride + 1) // layer.pool)
-            if side < 1:
-                return None
     return config
 
 

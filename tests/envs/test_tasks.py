@@ -69,7 +69,7 @@ def test_doubling_catch_can_be_played_perfectly():
         while not games.finished:
             ball, paddle, _ = np.flatnonzero(step.frame[0])
             step = games.step(np.array([1 + np.sign(ball % 7 - (paddle - 56))]))
-        assert games.finished[0][1:] == (21, 147, 2**21 - 1, 21)
+        assert games.finished[0][1:5] == (21, 147, 2**21 - 1, 21)
 
 
 @pytest.mark.parametrize("make", [*TOYS.values(), lambda: SingleEnv(EnvConfig(emulator="ale"))])

@@ -20,6 +20,9 @@ def today():
 def test_every_name_takes_the_arguments_that_it_took(today):
     for name, arguments in RELEASED["names"].items():
         now = today["names"][name]
+        if arguments and arguments[-1].startswith("var_keyword"):  # new keywords come before it
+            assert now[-1] == arguments[-1], name
+            now, arguments = now[:-1], arguments[:-1]
         assert now[: len(arguments)] == arguments, name
         assert all("=" in added for added in now[len(arguments) :]), name
 

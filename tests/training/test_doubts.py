@@ -127,7 +127,7 @@ def test_a_number_of_thousands_of_digits_is_refused(number, tmp_path):
 
 
 def test_a_name_like_no_other_gets_no_suggestion():
-    for settings in ({"wandb": True}, {"preset": "muzero"}):
+    for settings in ({"mlflow": True}, {"preset": "muzero"}):
         with pytest.raises(JaxrlError, match="unknown") as caught:
             configure(None, None, settings)
         assert "Did you mean" not in str(caught.value)
