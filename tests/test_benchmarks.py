@@ -1,5 +1,6 @@
 """The benchmarks' own arithmetic, and that their runs are valid. Nothing here is timed."""
 
+import functools
 import json
 import shlex
 
@@ -7,9 +8,10 @@ import jax
 import pytest
 from numpy.testing import assert_allclose
 
-from benchmarks import learning, parts, throughput
+from benchmarks import learning, parts, peer_torch, throughput
 from benchmarks.common import RESULTS
 from benchmarks.experiments import EXPERIMENTS, Experiment
+from benchmarks.recipes import recipe_of
 from benchmarks.workloads import WORKLOADS, Trial
 from jaxrl import train
 from jaxrl.training.configure import configure
@@ -39,19 +41,20 @@ def test_every_run_is_a_distinct_valid_command_and_matches_its_result(name):
     assert len(configs) == len(EXPERIMENTS[name].runs)
 
 
-def test_the_two_libraries_alternate_and_the_ratio_is_the_median_of_the_pairs():
-    turns, ours, theirs = [], [100, 300, 90], [50, 60, 90]
+def test_the_sides_alternate_and_the_ratio_is_the_median_of_the_strongest_peers_pairs():
+    turns, rates = [], {"jaxrl": [100, 300, 90], "weak": [10, 10, 10], "strong": [50, 60, 90]}
 
-    def trial(side, rates):
-        turns.append(side)
-        return Trial(rates.pop(0), len(turns), 1.0)
+    def trial(side):
+        turns.append(side[0])
+        return Trial(rates[side].pop(0), len(turns), 1.0)
 
-    pairs = throughput.alternate(lambda: trial("a", ours), lambda: trial("b", theirs), 3)
-    result = throughput.compare(pairs)
-    assert "".join(turns) == "abbaab"
-    assert (result["ratio"], result["spread"]) == (2, [1, 5])
-    assert (result["jaxrl"]["rate"], result["peer"]["rate"]) == (100, 60)
-    assert "| dqn | 100 | 60 | 2.0 | 1.0 to 5.0 |" in throughput.tables({"dqn": result})[0]
+    sides = {side: functools.partial(trial, side) for side in rates}
+    result = throughput.compare(throughput.alternate(sides, 3))
+    assert "".join(turns) == "jwsswjjws"
+    assert (result["ratio"], result["strongest"]) == (2, "strong")
+    strongest, others = throughput.tables({"dqn": result})
+    assert "| dqn | 100 | strong | 60 | 2.0 | 1.0 to 5.0 |" in strongest
+    assert "| dqn | 100 | weak | 10 | 10.0 | 9.0 to 30.0 |" in others
 
 
 def test_the_peer_gets_its_fastest_setting(monkeypatch):
@@ -60,8 +63,31 @@ def test_the_peer_gets_its_fastest_setting(monkeypatch):
 
     monkeypatch.setattr(throughput, "apart", pretend)
     monkeypatch.setattr(throughput, "usable_cores", lambda: [0, 1])
-    assert throughput.tune_peer("dqn")["best"] == {"envs": 32, "threads": 1, "processes": False}
-    assert throughput.tune_peer("ppo")["best"]["envs"] == 8
+    assert throughput.sb3_side("dqn")[0]().rate == 32 - 1
+    assert throughput.sb3_side("ppo")[1]["best"] == {"envs": 8, "threads": 1, "processes": False}
+
+
+def test_a_way_that_fails_is_listed_and_the_peer_keeps_its_best_other_one(monkeypatch):
+    def pretend(_, recipe, device, seconds, capture=False, compile=False, **rest):
+        if compile:
+            raise RuntimeError("no compiler\nand a long trace")
+        return Trial(100 + 50 * capture, 0, 0)
+
+    monkeypatch.setattr(peer_torch, "apart", pretend)
+    found = peer_torch.tune(recipe_of("ppo"), "cuda", 1)
+    assert (found["best"], found["rate"]) == ({"threads": 1, "capture": True}, 150)
+    assert found["tried"][-1]["error"] == "no compiler"
+
+
+def test_the_peer_takes_its_work_from_a_preset_and_refuses_what_it_lacks():
+    ppo = recipe_of("ppo")
+    assert (ppo.agent, ppo.game, ppo.num_envs, ppo.round, ppo.epochs) == ("ppo", "Pong", 8, 128, 4)
+    dqn = recipe_of("dqn", {"num_envs": 128, "update_period": 256, "n_step": 3, "double": True})
+    assert (dqn.agent, dqn.round, dqn.n_step, dqn.double) == ("dqn", 2, 3, True)
+    with pytest.raises(ValueError, match="noisy, head, replay"):
+        recipe_of("rainbow")
+    with pytest.raises(ValueError, match="agent"):
+        recipe_of("a2c", {"optimizer": "adam", "advantage": "gae"})
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
