@@ -106,6 +106,11 @@ class DriverConfig(Section):
     queue_steps: int = setting(
         8, "most steps by which a worker leads", least=1, most=10**4, needs="workers"
     )
+    overlap: bool = setting(
+        False,
+        "step each half of the games while the device acts and learns; an on-policy agent then "
+        "learns from one rollout while it plays the next",
+    )
     actor_period: int = setting(
         0, "steps between copies of the weights to the actor; 0 is every update", least=0
     )
@@ -118,12 +123,14 @@ class DriverConfig(Section):
 
     @property
     def lagged(self) -> bool:
-        """Whether the actor's weights may be older than the learner's."""
-        return bool(self.workers or self.actor_period)
+        """Whether the weights that played may be older than those that a round starts from."""
+        return bool(self.workers or self.actor_period or self.overlap)
 
     def check(self) -> None:
         if self.workers and self.devices > 1:
             raise JaxrlError("--workers runs on one device: use --workers 0 or --devices 1")
+        if self.workers and self.overlap:
+            raise JaxrlError("--workers play beside the learner already: add --no-overlap")
 
 
 @dataclass(frozen=True)

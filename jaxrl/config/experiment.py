@@ -84,6 +84,9 @@ class Config(AgentConfig):
         driver, envs = self.driver, self.env.num_envs
         check_divides(driver.workers or 1, "--workers", envs, "--num-envs")
         check_divides(driver.devices, "--devices", envs, "--num-envs")
+        if driver.overlap:
+            halves = "--overlap's halves" + " x --devices" * (driver.devices > 1)
+            check_divides(2 * driver.devices, halves, envs, "--num-envs")
         for part in _parts(self):
             part.check(self)
 

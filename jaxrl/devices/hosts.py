@@ -19,7 +19,7 @@ from jax.experimental import multihost_utils
 from jaxrl.config.experiment import Config
 from jaxrl.devices.cluster import Cluster
 from jaxrl.devices.placement import request_devices
-from jaxrl.envs.step import Outcome
+from jaxrl.envs.step import Ended, Outcome
 from jaxrl.errors import JaxrlError
 from jaxrl.settings import flag
 
@@ -75,8 +75,9 @@ def gather(rows: np.ndarray) -> np.ndarray:
 def tell(value: Any) -> list[Any]:
     """Every host's value, which must be JSON."""
     data = json.dumps(value).encode()
-    longest = gather(np.array([len(data)])).max()
-    return [json.loads(text) for text in gather(np.array([data], f"S{longest}"))]
+    # A power of two, since each length is a program to compile.
+    room = 2 ** int(gather(np.array([len(data)])).max()).bit_length()
+    return [json.loads(text) for text in gather(np.array([data], f"S{room}"))]
 
 
 def check_same(settings: dict[str, Any]) -> None:
@@ -104,25 +105,20 @@ def together() -> Iterator[None]:
             raise JaxrlError(f"on host {rank}: {fault}")
 
 
-def share_news(finished: list[Outcome], envs: int, signal: int) -> tuple[list[Outcome], int]:
-    """The games that have just ended on any host, and any host's signal.
+def share_news(ended: list[Ended], envs: int, signal: int) -> tuple[list[Ended], int]:
+    """The games that have ended on any host, in the order of play, and any host's signal.
 
-    Each host has `envs` environments, and numbers them from 0. A game's `info` stays on its host.
+    Each host has `envs` environments, and numbers them from 0.
     """
-    if jax.process_count() == 1:
-        return finished, signal
-    table = np.zeros((envs, len(Outcome._fields)))
-    table[:, -1] = signal
-    for outcome in finished:
-        table[outcome.env, :-1] = (1, *outcome[1:-1])
-    table = gather(table)
-    infos = {envs * jax.process_index() + outcome.env: outcome.info for outcome in finished}
-    outcomes = [
-        Outcome(env, score, int(length), perceived, positive, infos.get(env, {}))
-        for env, (ended, score, length, perceived, positive, _) in enumerate(table.tolist())
-        if ended
-    ]
-    return outcomes, int(table[:, -1].max())
+    if jax.process_count() > 1:
+        news = tell([signal, [(step, *game[:-1], dict(game.info)) for step, game in ended]])
+        signal = max(own for own, _ in news)
+        ended = [
+            (step, Outcome(envs * rank + env, *rest))
+            for rank, (_, games) in enumerate(news)
+            for step, env, *rest in games
+        ]
+    return sorted(ended, key=lambda game: (game[0], game[1].env)), signal
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """An agent's functions, compiled for a run's devices, and the shapes of its states."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -7,8 +8,10 @@ import numpy as np
 
 from jaxrl.agents import AGENTS
 from jaxrl.agents.interface import Agent, Clock, Decision
+from jaxrl.agents.staggered import Staggered
 from jaxrl.config.experiment import Config
 from jaxrl.devices.placement import SPLIT, WHOLE, Placement, layout_of, request_devices
+from jaxrl.devices.rounds import scan_updates
 from jaxrl.envs.make import game_spec
 from jaxrl.envs.step import Step
 
@@ -48,7 +51,11 @@ class Programs:
             config = config.replace(cpu_tuning=False)
         self.agent: Agent = AGENTS[config.driver.agent](config, self.spec)
         agent = self.agent
-        self.plan, self.sizes = agent.plan, agent.sizes()
+        staggers = config.driver.overlap and config.uses("rollout")
+        self._learning = learning = Staggered(agent) if staggers else agent
+        self.plan, self.sizes = learning.plan, agent.sizes()
+        self.scans = placement.platform != "cpu"
+        """Whether a round of updates is one program. On a CPU that is many times slower."""
 
         # These use no mesh: they play, or make what is then placed.
         self.init_learner = jax.jit(agent.init_learner)
@@ -58,8 +65,8 @@ class Programs:
 
         key = jax.ShapeDtypeStruct((2,), "uint32")
         actor_shape = self.init_actor.eval_shape(key, config.env.num_envs)
-        actor, memory = layout_of(actor_shape), layout_of(jax.eval_shape(agent.init_memory))
-        self.init_memory = placement.compile(agent.init_memory, (), memory)
+        actor, memory = layout_of(actor_shape), layout_of(jax.eval_shape(learning.init_memory))
+        self.init_memory = placement.compile(learning.init_memory, (), memory)
         self.learner_shape = placement.shapes(self.init_learner.eval_shape(key))
         self.actor_shape = placement.shapes(actor_shape, actor)
         self.memory_shape = placement.shapes(self.init_memory.eval_shape(), memory)
@@ -68,12 +75,34 @@ class Programs:
         self.collect = compile(
             self._collect, (WHOLE, actor, memory, SPLIT), (actor, memory, SPLIT), donate=(1, 2)
         )
-        self.ready = compile(lambda state: agent.ready(state)[None], (memory,), SPLIT)
+        self.ready = compile(lambda state: learning.ready(state)[None], (memory,), SPLIT)
         self.prepare = compile(self._prepare, (*both, SPLIT), both, donate=(0, 1))
         self.learn = compile(self._learn, (*both, WHOLE), (*both, WHOLE, WHOLE), donate=(0, 1))
+        self.round = functools.cache(
+            lambda count: compile(
+                functools.partial(scan_updates, self._learn, count),
+                (*both, WHOLE),
+                (*both, WHOLE),
+                donate=(0, 1),
+            )
+        )
+        """The program for this many updates."""
         self.update_target = compile(agent.update_target, (WHOLE,), WHOLE, donate=(0,))
         self.reset = compile(agent.reset, (WHOLE,), WHOLE, donate=(0,))
-        # The two halves of `collect`, for workers.
+        # `collect` for the even environments and then the odd, which also stores both.
+        self.lead = compile(
+            functools.partial(self._explore_half, 0),
+            (WHOLE, actor, SPLIT),
+            (actor, SPLIT),
+            donate=(1,),
+        )
+        self.follow = compile(
+            self._follow,
+            (WHOLE, actor, memory, SPLIT, SPLIT),
+            (actor, memory, SPLIT),
+            donate=(1, 2),
+        )
+        # Acting and storing apart, for workers.
         self.explore = jax.jit(self._explore, donate_argnums=1)
         self.observe = jax.jit(self._observe, donate_argnums=0)
 
@@ -97,7 +126,31 @@ class Programs:
     def _observe(self, memory: Any, packets: list[Packet], decisions: list[Decision]) -> Any:
         parts = zip(packets, decisions, strict=True)
         packet, decision = jax.tree.map(lambda *arrays: jax.numpy.concatenate(arrays), *parts)
-        return self.agent.observe(memory, packet.open()[0], decision)
+        return self._learning.observe(memory, packet.open()[0], decision)
+
+    def _explore_half(
+        self, half: int, weights: Any, actor: Any, packet: Packet
+    ) -> tuple[Any, Decision]:
+        layout = layout_of(actor)
+        rows = jax.tree.map(lambda x, kind: x[half::2] if kind == SPLIT else x, actor, layout)
+        rows, decision = self._explore(weights, rows, packet)
+        actor = jax.tree.map(
+            lambda x, new, kind: x.at[half::2].set(new) if kind == SPLIT else new,
+            actor,
+            rows,
+            layout,
+        )
+        return actor, decision
+
+    def _follow(
+        self, weights: Any, actor: Any, memory: Any, packets: tuple[Packet, Packet], even: Decision
+    ) -> tuple[Any, Any, jax.Array]:
+        actor, odd = self._explore_half(1, weights, actor, packets[1])
+        packet, decision = jax.tree.map(
+            lambda *halves: jax.numpy.stack(halves, 1).reshape(-1, *halves[0].shape[1:]),
+            *zip(packets, (even, odd), strict=True),
+        )
+        return actor, self._observe(memory, [packet], [decision]), odd.action
 
     def _collect(
         self, weights: Any, actor: Any, memory: Any, packet: Packet
@@ -106,7 +159,7 @@ class Programs:
         return actor, self._observe(memory, [packet], [decision]), decision.action
 
     def _prepare(self, learner: Any, memory: Any, packet: Packet) -> tuple[Any, Any]:
-        return self.agent.prepare(learner, memory, packet.open()[0])
+        return self._learning.prepare(learner, memory, packet.open()[0])
 
     def _learn(self, learner: Any, memory: Any, clock: jax.Array) -> tuple:
-        return self.agent.learn(learner, memory, Clock(*clock))
+        return self._learning.learn(learner, memory, Clock(*clock))

@@ -54,6 +54,12 @@ class EnvPoolPool(SubsetPool):
     def close(self) -> None:
         self._pools = {}  # a pool's threads end only with the last reference
 
+    def _move(self, acting: np.ndarray, actions: np.ndarray, starting: np.ndarray) -> Raw:
+        # A finished game restarts when it is stepped, so its long reset runs beside the others'
+        # steps. One that we timed out has to be told.
+        over = starting & self._latest.game_over
+        return super()._move(acting | over, actions, starting & ~over)
+
     def _start(self, ids: np.ndarray) -> None:
         for pool, own in self._by_pool(ids):
             self._keep(ids[own], self._raw(*pool.reset(ids[own].astype(np.int32))))

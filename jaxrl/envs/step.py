@@ -67,3 +67,7 @@ class Outcome(NamedTuple):
     positive_score: float
     info: Mapping[str, float] = MappingProxyType({})
     """The numbers in a Gymnasium environment's last `info`."""
+
+
+Ended = tuple[int, Outcome]
+"""A game, after the run's step at which it ended."""

@@ -9,12 +9,12 @@ import numpy as np
 from jaxrl.devices import hosts
 from jaxrl.devices.programs import Programs
 from jaxrl.envs.games import Games
-from jaxrl.envs.make import make_games
+from jaxrl.envs.halves import Halves
 from jaxrl.errors import now_and_then
 from jaxrl.storage.arrays import read_arrays, read_tree, write_tree
 from jaxrl.training.counters import Counters
 from jaxrl.training.display import Display
-from jaxrl.training.state import State, lags_inline, new_games, new_memory
+from jaxrl.training.state import State, lags_inline, new_games, new_memory, open_games
 
 
 def write_checkpoint(path: Path, state: State, with_replay: bool) -> None:
@@ -65,7 +65,7 @@ def write_weights(path: Path, state: State) -> None:
     (path / "about.json").write_text(json.dumps(about, indent=1))
 
 
-def _gather_games(games: Games) -> dict[str, np.ndarray]:
+def _gather_games(games: Games | Halves) -> dict[str, np.ndarray]:
     """One snapshot of all hosts' games, the same however many hosts there are."""
     saved = games.snapshot()
     width = saved["moves"].shape[1]
@@ -75,16 +75,17 @@ def _gather_games(games: Games) -> dict[str, np.ndarray]:
     return saved | {"totals": np.ascontiguousarray(saved["totals"].T)}
 
 
-def _read_games(path: Path, programs: Programs, display: Display) -> Games | None:
+def _read_games(path: Path, programs: Programs, display: Display) -> Games | Halves | None:
     """This host's games, or None with a warning if any host's cannot be brought back."""
-    reason = "were played by asynchronous workers"
-    if not programs.config.driver.workers:
+    workers = programs.config.driver.workers
+    reason = "were played by asynchronous workers" if workers else "failed while others went on"
+    if path.is_dir():
         saved = read_arrays(path)
         saved = saved if "moves" in saved else _from_format_1(saved)
         in_step = len(set(saved["pending"] < 0)) == 1
         totals = hosts.own(saved.pop("totals").T).T
         saved = {name: hosts.own(array) for name, array in saved.items()} | {"totals": totals}
-        games = make_games(programs.config.env, saved["seeds"].tolist())
+        games = open_games(programs.config, saved["seeds"].tolist())
         show = now_and_then(display.say)
         try:
             restored = in_step and games.restore(

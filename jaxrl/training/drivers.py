@@ -1,195 +1,112 @@
-"""The two ways to play: in the learner's own thread, or in workers' threads beside it.
+"""What plays for the loop, and the plainest way: in the learner's own thread.
 
-Both hand the loop one step of every environment at a time, so an agent's replay ratio and
-schedules are the same under either.
+`overlap.py` and `workers.py` have the others. All hand the loop one step of every environment at a
+time, so an agent's replay ratio and schedules are the same under each.
 """
 
-import dataclasses
-import queue
-import threading
-from typing import Any, NamedTuple, Protocol
+import abc
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxrl.agents.interface import Decision
 from jaxrl.devices.placement import copy
-from jaxrl.devices.programs import Packet, Programs
+from jaxrl.devices.programs import Programs
 from jaxrl.envs.games import Games
-from jaxrl.envs.make import game_seeds, make_games
-from jaxrl.envs.step import Outcome, Step
-from jaxrl.errors import JaxrlError
-from jaxrl.training.signals import Interrupted, Signals
+from jaxrl.envs.step import Ended, Step
 from jaxrl.training.state import State
 
-_POLL_SECONDS, _JOIN_SECONDS = 0.05, 5.0
 
-
-class Driver(Protocol):
+class Driver(abc.ABC):
     """Call `act` and `step` in turn."""
 
+    def __init__(self, programs: Programs, state: State) -> None:
+        self._programs, self._state, self._ended = programs, state, list[Ended]()
+
+    @abc.abstractmethod
     def act(self) -> Any:
-        """Start to choose the actions and store the step. Returns any arrays yet to be ready."""
+        """Start to choose the actions and store the step. Returns any arrays to wait for."""
 
-    def step(self) -> list[Outcome]:
-        """Take those actions. Returns the games that they ended."""
+    @abc.abstractmethod
+    def step(self) -> None:
+        """Take those actions, unless another thread does. Raises any failure of the games."""
 
+    @abc.abstractmethod
     def latest(self) -> Step:
         """The step that they led to."""
 
+    def settle(self) -> None:  # noqa: B027 (only one driver leaves a step unfinished)
+        """Wait until they have been taken, and raise any failure."""
+
+    def finished(self) -> list[Ended]:
+        """The games that have ended since this was last called."""
+        ended, self._ended = self._ended, []
+        return ended
+
+    @abc.abstractmethod
     def publish(self) -> None:
         """Let the actor have the learner's present weights."""
 
+    @abc.abstractmethod
     def lag(self) -> int:
         """The updates made since the weights that played. Call it once for each round of them."""
 
+    @abc.abstractmethod
     def close(self) -> None:
         """Release the games."""
 
 
-def make_driver(programs: Programs, state: State, signals: Signals) -> Driver:
-    """The driver that the settings name."""
-    if state.games is None:
-        return Workers(programs, state, signals)
-    return Inline(programs, state, state.games)
+class Synchronous(Driver):
+    """Acts with the learner's weights, or a copy that is taken at fixed steps, so a run repeats."""
 
-
-class Inline:
-    """Synchronous, and so repeatable bit for bit."""
-
-    def __init__(self, programs: Programs, state: State, games: Games) -> None:
-        self._programs, self._state, self._games = programs, state, games
-        self._actions: Any = None
-
-    def act(self) -> jax.Array:
-        programs, state = self._programs, self._state
-        packet = programs.packet(self._games.latest, state.counters.clock)
-        state.actor, state.memory, self._actions = programs.collect(
-            state.acting or state.learner.weights, state.actor, state.memory, packet
-        )
-        return self._actions
-
-    def step(self) -> list[Outcome]:
-        pending = self._games.pending
-        self._games.step(
-            self._programs.placement.fetch(self._actions) if pending is None else pending
-        )
-        return self._games.finished
-
-    def latest(self) -> Step:
-        return self._games.latest
+    @property
+    def _weights(self) -> Any:
+        return self._state.acting or self._state.learner.weights
 
     def publish(self) -> None:
         state = self._state
         if state.acting:
-            state.acting, state.counters.published = (
-                copy(state.learner.weights),
-                state.counters.issued,
-            )
+            state.acting = copy(state.learner.weights)
+            state.counters.published = state.counters.issued
 
     def lag(self) -> int:
         counters = self._state.counters
         return counters.issued - counters.published if self._state.acting else 0
 
+
+class Inline(Synchronous):
+    """Acts for all the games, and then steps them."""
+
+    def __init__(self, programs: Programs, state: State, games: Games) -> None:
+        super().__init__(programs, state)
+        self._games, self._failed = games, False
+        self._actions: Any = None
+
+    def act(self) -> jax.Array:
+        programs, state = self._programs, self._state
+        packet = programs.packet(self.latest(), state.counters.clock)
+        state.actor, state.memory, self._actions = programs.collect(
+            self._weights, state.actor, state.memory, packet
+        )
+        return self._actions
+
+    def step(self) -> None:
+        if self._failed:
+            return
+        games, self._failed = self._games, True
+        pending = games.pending
+        games.step(self._programs.placement.fetch(self._actions) if pending is None else pending)
+        self._failed = False
+        self._ended += [(self._state.counters.steps, game) for game in games.finished]
+
+    def latest(self) -> Step:
+        return seam(self._games.latest) if self._failed else self._games.latest
+
     def close(self) -> None:
         self._games.close()
 
 
-class _Move(NamedTuple):
-    packet: Packet
-    decision: Decision
-    after: Step
-    finished: list[Outcome]
-    version: int
-
-
-class Workers:
-    """Each thread has its own games, actor and bounded queue, and reads the latest weights."""
-
-    def __init__(self, programs: Programs, state: State, signals: Signals) -> None:
-        config, self._signals = programs.config, signals
-        self._programs, self._state, count = programs, state, config.driver.workers
-        self._stop, self._faults = threading.Event(), list[tuple[int, BaseException]]()
-        self._queues = [queue.Queue[_Move](config.driver.queue_steps) for _ in range(count)]
-        self.publish()
-        self._oldest: int | None = None
-        seeds = game_seeds(config.env.num_envs, config.run.seed, state.counters.steps)
-        self._threads = [
-            threading.Thread(target=self._work, args=(index, part.tolist()), daemon=True)
-            for index, part in enumerate(np.split(np.array(seeds), count))
-        ]
-        for thread in self._threads:
-            thread.start()
-
-    def act(self) -> None:
-        self._moves = moves = [self._take(source) for source in self._queues]
-        if self._oldest is None:  # later steps have weights at least as new
-            self._oldest = min(move.version for move in moves)
-        state = self._state
-        packets, decisions = [move.packet for move in moves], [move.decision for move in moves]
-        state.memory = self._programs.observe(state.memory, packets, decisions)
-
-    def step(self) -> list[Outcome]:
-        return [outcome for move in self._moves for outcome in move.finished]
-
-    def latest(self) -> Step:
-        return Step(*map(np.concatenate, zip(*(move.after for move in self._moves), strict=True)))
-
-    def publish(self) -> None:
-        # Finished first: a worker handed an update in progress would wait for it.
-        weights = jax.block_until_ready(copy(self._state.learner.weights))
-        self._shared = weights, self._state.counters.issued
-
-    def lag(self) -> int:
-        oldest, self._oldest = self._oldest, None
-        if oldest is None:  # a second round on one step
-            oldest = min(move.version for move in self._moves)
-        return self._state.counters.issued - oldest
-
-    def close(self) -> None:
-        self._stop.set()
-        for thread in self._threads:
-            thread.join(_JOIN_SECONDS)
-
-    def _take(self, source: queue.Queue[_Move]) -> _Move:
-        while not self._faults:
-            try:
-                return source.get(timeout=_POLL_SECONDS)
-            except queue.Empty:
-                if self._signals.received:  # a stuck worker must not keep the run from saving
-                    raise Interrupted from None
-        index, fault = self._faults[0]
-        raise JaxrlError(f"worker {index} failed: {type(fault).__name__}: {fault}") from fault
-
-    def _work(self, index: int, seeds: list[int]) -> None:
-        try:
-            # No checkpoint holds these games, so fresh seeds would gain nothing.
-            config = dataclasses.replace(self._programs.config.env, reseed_steps=0)
-            with make_games(config, seeds) as games:
-                self._play(index, games)
-        except BaseException as fault:  # even an environment's sys.exit must end the run
-            self._faults.append((index, fault))
-
-    def _play(self, index: int, games: Games) -> None:
-        programs, outbox, offset = self._programs, self._queues[index], index * len(games.seeds)
-        actor = self._own_actor(offset, games.seeds)
-        step = games.reset()
-        while not self._stop.is_set():
-            weights, version = self._shared
-            packet = programs.packet(step, self._state.counters.clock)
-            actor, decision = programs.explore(weights, actor, packet)
-            step = games.step(jax.device_get(decision.action))
-            finished = [game._replace(env=game.env + offset) for game in games.finished]
-            while not self._stop.is_set():
-                try:
-                    outbox.put(
-                        _Move(packet, decision, step, finished, version), True, _POLL_SECONDS
-                    )
-                    break
-                except queue.Full:
-                    pass
-
-    def _own_actor(self, offset: int, seeds: list[int]) -> Any:
-        whole = self._state.actor
-        rows = jax.tree.map(lambda x: x[offset : offset + len(seeds)], whole._replace(key=()))
-        return copy(rows._replace(key=jax.random.fold_in(whole.key, seeds[0])))
+def seam(step: Step) -> Step:
+    """What failed games show until all hosts have heard of it: a step that is no transition."""
+    zero, no = np.zeros_like(step.reward), np.zeros_like(step.first)
+    return Step(step.frame, zero, zero, ~no, no, no, no, no)

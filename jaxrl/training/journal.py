@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxrl.agents.interface import Metrics
 from jaxrl.config.experiment import Config
+from jaxrl.devices.rounds import Table
 from jaxrl.envs.make import frames_per_step
 from jaxrl.envs.step import Outcome
 from jaxrl.errors import DivergedError
@@ -18,7 +20,7 @@ from jaxrl.storage.tensorboard import Board
 from jaxrl.storage.wandb import WandbRun
 from jaxrl.training.counters import Counters
 
-# Metrics stay on the device until they are logged, or until this many updates have piled up.
+# Metrics stay on the device until they are logged, or until this many programs' have piled up.
 _MOST_PENDING = 500
 
 
@@ -35,7 +37,7 @@ class Journal:
     ) -> None:
         self._counters, self._origin = counters, started - counters.seconds
         self._frames_per_step = frames_per_step(config.env)
-        self._pending: list[Metrics] = []
+        self._pending: list[tuple[Metrics | Table, dict[str, Any]]] = []
         self._logs = Logs(folder, counters.steps, counters.lines, warn)
         self._boards: list[Board | WandbRun] = []
         if config.run.tensorboard:
@@ -50,28 +52,30 @@ class Journal:
         """Time since the command began, plus that of the earlier commands that it continues."""
         return round(time.monotonic() - self._origin, 3)
 
-    def add_game(self, outcome: Outcome) -> None:
-        """Count and log a finished game."""
+    def add_game(self, steps: int, outcome: Outcome) -> None:
+        """Count and log a game that ended at this step."""
         self._counters.add_game(outcome)
-        self.write("games", outcome._asdict() | {"debiased_score": self._counters.debiased_score})
+        row = outcome._asdict() | {"debiased_score": self._counters.debiased_score}
+        self.write("games", row, steps)
 
-    def add_update(self, metrics: Metrics) -> None:
-        """Keep the metrics of an update, which may still be running."""
-        self._pending.append(metrics)
+    def add_updates(self, metrics: Metrics | Table, shared: dict[str, Any]) -> None:
+        """Keep the metrics of an update or a round, which may still be running."""
+        self._pending.append((metrics, shared))
         if len(self._pending) >= _MOST_PENDING:
             self.fetch_metrics()
 
     def fetch_metrics(self) -> None:
         """Wait for the updates so far, and count them."""
         pending, self._pending = self._pending, []
-        for metrics in jax.device_get(pending):
-            if not np.isfinite(metrics["loss"]):
-                raise diverged("loss is", self._counters.steps)
-            self._counters.add_update(metrics)
+        for found, shared in jax.device_get(pending):
+            for metrics in found.rows() if isinstance(found, Table) else [found]:
+                if not np.isfinite(metrics["loss"]):
+                    raise diverged("loss is", self._counters.steps)
+                self._counters.add_update(metrics | shared)
 
-    def write(self, log: str, row: Row) -> None:
-        """Add a row to "games", "metrics" or "evaluations"."""
-        steps = self._counters.steps
+    def write(self, log: str, row: Row, steps: int | None = None) -> None:
+        """Add a row to "games", "metrics" or "evaluations", by default at the present step."""
+        steps = self._counters.steps if steps is None else steps
         stamp = {"step": steps, "frames": steps * self._frames_per_step, "seconds": self.seconds}
         self._logs.write(log, stamp | row)
         if log == "metrics":

@@ -1,19 +1,23 @@
 """The one training loop: act, learn, step the games, then any callbacks that are due."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
 
 from jaxrl.agents.interface import Clock, Plan
 from jaxrl.devices import hosts
-from jaxrl.envs.step import Outcome
+from jaxrl.envs.halves import Halves
+from jaxrl.envs.step import Ended
 from jaxrl.errors import Advice, DivergedError, JaxrlError
 from jaxrl.training.callbacks import Callback, Run
-from jaxrl.training.drivers import make_driver
+from jaxrl.training.drivers import Driver, Inline
+from jaxrl.training.meetings import meeting_period
+from jaxrl.training.overlap import Overlapped
 from jaxrl.training.signals import Interrupted
 from jaxrl.training.timing import Stopwatch
+from jaxrl.training.workers import Workers
 
 # Hosts tell each other of a failure as they do of a signal, whose numbers are lower.
 _FAILED, _GAMES_FAILED = 1000, 1001
@@ -26,11 +30,11 @@ class Loop:
         self._run, self._callbacks, self._stopwatch = run, callbacks, stopwatch
         self._programs, self._state, self._signals = run.programs, run.state, run.signals
         self._config, self._counters = run.programs.config, run.state.counters
-        self._ready = self._stopping = False
+        self._ready = self._stopping = self._games_failed = False
         self.fault: BaseException | None = None
         """The first failure of the games, a callback or a log. It stops the run like a signal."""
-        self._last_loss: jax.Array | None = None
-        self._driver = make_driver(run.programs, run.state, run.signals)
+        self._last_metrics: object = None
+        self._driver, self._period = _make_driver(run), meeting_period(self._config)
 
     def run(self) -> None:
         """Train to the end, the target score, a signal or a `fault`, and end the callbacks."""
@@ -61,7 +65,9 @@ class Loop:
         self._call_back()  # a signal may have cut them short before a resume
         while not self._finished():
             # Several hosts stop only once they have all heard why.
-            if self._stopping or (self._signals.alone and (self._signals.received or self.fault)):
+            if self._signals.alone and (self._signals.received or self.fault):
+                self._count(self._meet())
+            if self._stopping:
                 raise Interrupted
             self._advance()
             self._run.display.update(counters.steps, counters.score)
@@ -72,15 +78,15 @@ class Loop:
     def _finished(self) -> bool:
         settings, counters = self._config.run, self._counters
         stopped = any(callback.stops for callback in self._callbacks)
-        return (
-            stopped or counters.steps >= settings.steps or counters.reached(settings.stop_at_score)
-        )
+        reached = self._on_the_beat() and counters.reached(settings.stop_at_score)
+        return stopped or reached or counters.steps >= settings.steps
+
+    def _due_callbacks(self) -> list[Callback]:
+        return [each for each in self._callbacks if self._counters.due(each.name, each.period)]
 
     def _call_back(self) -> None:
-        counters = self._counters
-        due = [each for each in self._callbacks if counters.due(each.name, each.period)]
-        if due:
-            self._wait_for(self._last_loss, "learning")
+        if due := self._due_callbacks():
+            self._wait_for(self._last_metrics, "learning")
         for callback in due:
             with contextlib.nullcontext() if callback.essential else self._keeping_fault():
                 self._call(callback)
@@ -96,52 +102,74 @@ class Loop:
         self._stopwatch.lap(callback.phase)
 
     def _advance(self) -> None:
-        counters, earlier_loss = self._counters, self._last_loss
+        counters, earlier_metrics = self._counters, self._last_metrics
         try:
             actions = self._driver.act()
         except JaxrlError as fault:  # a worker's, which has changed nothing
             self.fault = fault
             raise Interrupted from None
-        self._stopwatch.lap("acting")
+        self._stopwatch.lap("emulator" if self._config.driver.overlap else "acting")
         before = counters.clock
         counters.steps += self._config.env.num_envs
         plan = self._programs.plan(before, counters.clock)
         if not plan.waits:
             # JAX returns before the updates finish, so they run while the emulator does.
             self._learn(plan)
-        # The device works in order, so these waits cost nothing but tell its jobs apart.
-        self._wait_for(earlier_loss, "learning")
-        self._wait_for(actions, "acting")
+        if not self._config.driver.overlap:
+            # The device works in order, so these waits cost nothing but tell its jobs apart.
+            self._wait_for(earlier_metrics, "learning")
+            self._wait_for(actions, "acting")
         self._finish_step(plan)
 
     def _finish_step(self, plan: Plan) -> None:
         """From the games' step on. A run that was saved as that failed resumes here."""
-        counters, finished = self._counters, None
-        with self._keeping_fault():
-            finished = self._driver.step()
+        counters = self._counters
+        self._play(self._driver.step)
         self._stopwatch.lap("emulator")
-        outcomes = self._share_news(finished)
+        ended = self._meet() if self._meeting_due() else []
         if plan.waits:
             self._learn(plan)
         before = counters.clock
-        for outcome in outcomes:
-            with self._keeping_fault():
-                self._run.journal.add_game(outcome)
-        if outcomes:
+        self._count(ended)
+        if ended:
             self._learn(self._programs.plan(before, counters.clock))
         if counters.due("publish", self._config.driver.actor_period):
             counters.done["publish"] = counters.steps
             self._driver.publish()
 
-    def _share_news(self, finished: list[Outcome] | None) -> list[Outcome]:
-        """All hosts' finished games. `finished` is None if this host's games have failed."""
+    def _play(self, move: Callable[[], None]) -> None:
+        failed_before, self._games_failed = self._games_failed, True
+        with self._keeping_fault():
+            move()
+            self._games_failed = failed_before
+
+    def _count(self, ended: list[Ended]) -> None:
+        for game in ended:
+            with self._keeping_fault():
+                self._run.journal.add_game(*game)
+
+    def _on_the_beat(self) -> bool:
+        """Whether this step has a meeting, however the run is logged, saved or interrupted."""
+        return self._counters.steps // self._config.env.num_envs % self._period == 0
+
+    def _meeting_due(self) -> bool:
+        return (
+            self._on_the_beat()
+            or self._counters.steps >= self._config.run.steps
+            or bool(self._due_callbacks())
+        )
+
+    def _meet(self) -> list[Ended]:
+        """Wait for the games and the hosts. Returns the games ended since the last meeting."""
+        self._play(self._driver.settle)
+        self._stopwatch.lap("emulator")
         if jax.process_count() > 1:
             # On CPUs, two programs' collectives in flight at once can take each other's data.
-            self._wait_for((self._state.learner, self._last_loss), "learning")
+            self._wait_for((self._state.learner, self._last_metrics), "learning")
         news = _FAILED if self.fault else self._signals.received or 0
         share = self._config.env.num_envs // jax.process_count()
-        outcomes, news = hosts.share_news(
-            finished or [], share, _GAMES_FAILED if finished is None else news
+        ended, news = hosts.share_news(
+            self._driver.finished(), share, _GAMES_FAILED if self._games_failed else news
         )
         self._stopping |= bool(news)
         if news >= _FAILED:
@@ -149,8 +177,11 @@ class Loop:
         elif news:
             self._signals.received = news
         if news == _GAMES_FAILED:
+            if self._period > 1 or self._config.driver.overlap:
+                self._state.games = None  # the run has gone on without them
+                self._count(ended)
             raise Interrupted
-        return outcomes
+        return ended
 
     @contextlib.contextmanager
     def _keeping_fault(self) -> Iterator[None]:
@@ -163,6 +194,9 @@ class Loop:
 
     def _learn(self, plan: Plan) -> None:
         state, programs = self._state, self._programs
+        if plan.updates and plan.waits:
+            packet = programs.packet(self._driver.latest(), self._counters.clock)
+            state.learner, state.memory = programs.prepare(state.learner, state.memory, packet)
         if plan.updates and not self._ready:
             self._ready = all(hosts.gather(programs.placement.fetch(programs.ready(state.memory))))
         if plan.updates and self._ready:
@@ -174,28 +208,34 @@ class Loop:
         self._stopwatch.lap("learning")
 
     def _update(self, plan: Plan) -> None:
-        state, counters, programs, driver = (
-            self._state,
-            self._counters,
-            self._programs,
-            self._driver,
-        )
-        if plan.waits:
-            packet = programs.packet(driver.latest(), counters.clock)
-            state.learner, state.memory = programs.prepare(state.learner, state.memory, packet)
-        left, clock = plan.updates, programs.clock(counters.clock)
-        lag = {"lag": np.float32(driver.lag())} if self._config.driver.lagged else {}
+        state, programs, settings = self._state, self._programs, self._config.driver
+        left, clock = plan.updates, programs.clock(self._counters.clock)
+        copied = settings.workers or settings.actor_period
+        shared = {"lag": np.float32(self._driver.lag())} if copied else {}
         while left:
-            state.learner, state.memory, metrics, again = programs.learn(
-                state.learner, state.memory, clock
-            )
-            counters.issued += 1
-            left -= not (plan.repeats and jax.device_get(again))
-            self._last_loss = metrics["loss"]
-            self._run.journal.add_update(metrics | lag)
-        if not self._config.driver.actor_period:
-            driver.publish()
+            states = state.learner, state.memory, clock
+            if programs.scans and not plan.repeats:
+                state.learner, state.memory, metrics = programs.round(left)(*states)
+                made = done = left
+            else:
+                state.learner, state.memory, metrics, again = programs.learn(*states)
+                made, done = 1, not (plan.repeats and jax.device_get(again))
+            left -= done
+            self._counters.issued += made
+            self._last_metrics = metrics
+            self._run.journal.add_updates(metrics, shared)
+        if not settings.actor_period:
+            self._driver.publish()
 
     def _wait_for(self, arrays: object, phase: str) -> None:
         jax.block_until_ready(arrays)
         self._stopwatch.lap(phase)
+
+
+def _make_driver(run: Run) -> Driver:
+    games = run.state.games
+    if games is None:
+        return Workers(run.programs, run.state, run.signals)
+    if isinstance(games, Halves):
+        return Overlapped(run.programs, run.state, games)
+    return Inline(run.programs, run.state, games)

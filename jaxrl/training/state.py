@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.config.experiment import Config
 from jaxrl.devices import hosts
 from jaxrl.devices.placement import copy, place
 from jaxrl.devices.programs import Programs
 from jaxrl.envs.games import Games
+from jaxrl.envs.halves import Halves
 from jaxrl.envs.make import game_seeds, make_games
 from jaxrl.training.counters import Counters
 
@@ -26,8 +28,8 @@ class State:
     """The weights that earned `counters.best_score`."""
     acting: Any
     """The weights of a synchronous actor that lags by `actor_period`; otherwise ()."""
-    games: Games | None
-    """This host's games; None where workers have their own, which no checkpoint holds."""
+    games: Games | Halves | None
+    """This host's games; None where workers have their own, or where they failed out of step."""
     counters: Counters
 
     def keep_as_best(self, weights: Callable[[], Any], score: float, by: str) -> None:
@@ -57,7 +59,7 @@ def fresh_state(programs: Programs, weights: Any = None) -> State:
 
 def lags_inline(programs: Programs) -> bool:
     """Whether the state holds a copy of the weights for a synchronous actor."""
-    return programs.config.driver.lagged and not programs.config.driver.workers
+    return bool(programs.config.driver.actor_period) and not programs.config.driver.workers
 
 
 def new_memory(programs: Programs) -> Any:
@@ -67,7 +69,7 @@ def new_memory(programs: Programs) -> Any:
     return jax.jit(programs.init_memory, out_shardings=shardings)()
 
 
-def new_games(programs: Programs, steps: int) -> Games | None:
+def new_games(programs: Programs, steps: int) -> Games | Halves | None:
     """This host's games, just started, on seeds that follow from the run's and from `steps`."""
     config = programs.config
     if config.driver.workers:
@@ -75,6 +77,14 @@ def new_games(programs: Programs, steps: int) -> Games | None:
     seeds = game_seeds(config.env.num_envs, config.run.seed, steps)
     # Their epochs end in turn, so that a resume has about as much to replay at any step.
     phases = np.arange(len(seeds)) / len(seeds)
-    games = make_games(config.env, hosts.own(seeds), phases=hosts.own(phases))
+    games = open_games(config, hosts.own(seeds), hosts.own(phases))
     games.reset()
     return games
+
+
+def open_games(config: Config, seeds: list[int], phases: Any = None) -> Games | Halves:
+    """Unused games, in the form that the run's driver plays."""
+    if not config.driver.overlap:
+        return make_games(config.env, seeds, phases=phases)
+    phases = np.zeros(len(seeds)) if phases is None else phases
+    return Halves(*(make_games(config.env, seeds[h::2], phases=phases[h::2]) for h in (0, 1)))

@@ -7,7 +7,7 @@ import pytest
 from jaxrl import JaxrlError
 from jaxrl.envs.toys import Catch
 from jaxrl.train import resume, train
-from jaxrl.training import drivers
+from jaxrl.training import workers
 from tests.helpers import AGENTS, TINY, games_of, lines_of, logged, mostly_slow, saved_step
 
 SETTINGS = TINY | {"game": "Catch", "workers": 2, "queue_steps": 3}
@@ -66,7 +66,7 @@ def test_ctrl_c_saves_even_if_a_worker_is_stuck(tmp_path, monkeypatch):
         release.wait(120)
 
     break_games(monkeypatch, hang)
-    monkeypatch.setattr(drivers, "_JOIN_SECONDS", 0.1)
+    monkeypatch.setattr(workers, "_JOIN_SECONDS", 0.1)
     with pytest.raises(KeyboardInterrupt):
         train(out=tmp_path, **SETTINGS | {"steps": 4000, "save_every": 0})
     release.set()

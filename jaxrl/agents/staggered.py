@@ -1,0 +1,60 @@
+"""Learning from one rollout while the next is played, so that the games never wait for a round."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.interface import Agent, Clock, Decision, Metrics, Plan
+from jaxrl.envs.step import Step
+from jaxrl.replay.rollouts import RolloutConfig
+
+
+class Pair(NamedTuple):
+    """The memory that is being filled, and a copy of it from the end of the last rollout."""
+
+    live: Any
+    kept: Any
+
+
+class Staggered:
+    """Stands in for an on-policy agent's memory and plan, and deals its updates out evenly.
+
+    A device runs one program at a time, so a whole round at once would hold up the acting.
+    """
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent, settings = agent, agent.config[RolloutConfig]
+        self._length, self._updates = settings.rollout, settings.epochs * settings.minibatches
+
+    def plan(self, before: Clock, after: Clock) -> Plan:
+        """The same number of updates on each step from a rollout's end, until all are made."""
+        if after.steps == before.steps:
+            return Plan(0)
+        since = after.steps // self._agent.config.env.num_envs % self._length
+        pace = -(-self._updates // self._length)
+        return Plan(min(max(self._updates - since * pace, 0), pace), waits=since == 0)
+
+    def init_memory(self) -> Pair:
+        """Both empty."""
+        return Pair(self._agent.init_memory(), self._agent.init_memory())
+
+    def observe(self, memory: Pair, step: Step, decision: Decision) -> Pair:
+        """Into the live memory."""
+        return memory._replace(live=self._agent.observe(memory.live, step, decision))
+
+    def ready(self, memory: Pair) -> jax.Array:
+        """Whether a whole rollout has been kept."""
+        return self._agent.ready(memory.kept)
+
+    def prepare(self, learner: Any, memory: Pair, step: Step) -> tuple[Any, Pair]:
+        """Finish the rollout, and keep it."""
+        learner, live = self._agent.prepare(learner, memory.live, step)
+        return learner, Pair(live, jax.tree.map(jnp.copy, live))
+
+    def learn(
+        self, learner: Any, memory: Pair, clock: Clock
+    ) -> tuple[Any, Pair, Metrics, jax.Array]:
+        """From the rollout that was kept."""
+        learner, kept, metrics, again = self._agent.learn(learner, memory.kept, clock)
+        return learner, memory._replace(kept=kept), metrics, again

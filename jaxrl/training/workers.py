@@ -1,0 +1,123 @@
+"""The driver whose actors play in threads of their own, as in A3C."""
+
+import dataclasses
+import queue
+import threading
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxrl.agents.interface import Decision
+from jaxrl.devices.placement import copy
+from jaxrl.devices.programs import Packet, Programs
+from jaxrl.envs.games import Games
+from jaxrl.envs.make import game_seeds, make_games
+from jaxrl.envs.step import Outcome, Step
+from jaxrl.errors import JaxrlError
+from jaxrl.training.drivers import Driver
+from jaxrl.training.signals import Interrupted, Signals
+from jaxrl.training.state import State
+
+_POLL_SECONDS, _JOIN_SECONDS = 0.05, 5.0
+
+
+class _Move(NamedTuple):
+    packet: Packet
+    decision: Decision
+    after: Step
+    finished: list[Outcome]
+    version: int
+
+
+class Workers(Driver):
+    """Each thread has its own games, actor and bounded queue, and reads the latest weights."""
+
+    def __init__(self, programs: Programs, state: State, signals: Signals) -> None:
+        super().__init__(programs, state)
+        config, self._signals, count = programs.config, signals, programs.config.driver.workers
+        self._stop, self._faults = threading.Event(), list[tuple[int, BaseException]]()
+        self._queues = [queue.Queue[_Move](config.driver.queue_steps) for _ in range(count)]
+        self.publish()
+        self._oldest: int | None = None
+        seeds = game_seeds(config.env.num_envs, config.run.seed, state.counters.steps)
+        self._threads = [
+            threading.Thread(target=self._work, args=(index, part.tolist()), daemon=True)
+            for index, part in enumerate(np.split(np.array(seeds), count))
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def act(self) -> None:
+        self._moves = moves = [self._take(source) for source in self._queues]
+        if self._oldest is None:  # later steps have weights at least as new
+            self._oldest = min(move.version for move in moves)
+        state = self._state
+        packets, decisions = [move.packet for move in moves], [move.decision for move in moves]
+        state.memory = self._programs.observe(state.memory, packets, decisions)
+
+    def step(self) -> None:
+        steps = self._state.counters.steps
+        self._ended += [(steps, game) for move in self._moves for game in move.finished]
+
+    def latest(self) -> Step:
+        return Step(*map(np.concatenate, zip(*(move.after for move in self._moves), strict=True)))
+
+    def publish(self) -> None:
+        # Finished first: a worker handed an update in progress would wait for it.
+        weights = jax.block_until_ready(copy(self._state.learner.weights))
+        self._shared = weights, self._state.counters.issued
+
+    def lag(self) -> int:
+        oldest, self._oldest = self._oldest, None
+        if oldest is None:  # a second round on one step
+            oldest = min(move.version for move in self._moves)
+        return self._state.counters.issued - oldest
+
+    def close(self) -> None:
+        self._stop.set()
+        for thread in self._threads:
+            thread.join(_JOIN_SECONDS)
+
+    def _take(self, source: queue.Queue[_Move]) -> _Move:
+        while not self._faults:
+            try:
+                return source.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                if self._signals.received:  # a stuck worker must not keep the run from saving
+                    raise Interrupted from None
+        index, fault = self._faults[0]
+        raise JaxrlError(f"worker {index} failed: {type(fault).__name__}: {fault}") from fault
+
+    def _work(self, index: int, seeds: list[int]) -> None:
+        try:
+            # No checkpoint holds these games, so fresh seeds would gain nothing.
+            config = dataclasses.replace(self._programs.config.env, reseed_steps=0)
+            with make_games(config, seeds) as games:
+                self._play(index, games)
+        except BaseException as fault:  # even an environment's sys.exit must end the run
+            self._faults.append((index, fault))
+
+    def _play(self, index: int, games: Games) -> None:
+        programs, outbox, offset = self._programs, self._queues[index], index * len(games.seeds)
+        actor = self._own_actor(offset, games.seeds)
+        step = games.reset()
+        while not self._stop.is_set():
+            weights, version = self._shared
+            packet = programs.packet(step, self._state.counters.clock)
+            actor, decision = programs.explore(weights, actor, packet)
+            step = games.step(jax.device_get(decision.action))
+            finished = [game._replace(env=game.env + offset) for game in games.finished]
+            while not self._stop.is_set():
+                try:
+                    outbox.put(
+                        _Move(packet, decision, step, finished, version), True, _POLL_SECONDS
+                    )
+                    break
+                except queue.Full:
+                    pass
+
+    def _own_actor(self, offset: int, seeds: list[int]) -> Any:
+        whole = self._state.actor
+        rows = jax.tree.map(lambda x: x[offset : offset + len(seeds)], whole._replace(key=()))
+        return copy(rows._replace(key=jax.random.fold_in(whole.key, seeds[0])))
