@@ -60,6 +60,24 @@ def test_a_memory_limit_is_found_below_the_root(own, files, groups):
     assert (memory_limit(), free_memory()) == (12345, 0)
 
 
+@pytest.mark.parametrize(
+    ("own", "limit", "stat"),
+    [
+        ("0::/job/ours", "job/memory.max", "anon {0}\nfile {0}\nshmem 30"),
+        (
+            "4:memory:/job/ours",
+            "memory/job/memory.limit_in_bytes",
+            "rss 0\nshmem 0\ntotal_cache {0}\ntotal_rss {0}\ntotal_shmem 30",
+        ),
+    ],
+)
+def test_other_processes_count_against_a_limit_and_cached_files_do_not(own, limit, stat, groups):
+    groups(
+        own, {limit: 10**12, f"{limit.rpartition('/')[0]}/memory.stat": stat.format(10**12 - 99)}
+    )
+    assert free_memory() == 69
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces it")
 def test_ulimit_counts_what_is_mapped(monkeypatch):
     limits = {psutil.RLIMIT_AS: psutil.Process().memory_info().vms + 10**8}
