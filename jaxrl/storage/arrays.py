@@ -1,8 +1,11 @@
-"""Pytrees of arrays on disk, through Orbax, without a second copy of a huge one in memory."""
+"""Pytrees of arrays on disk, through Orbax. A huge one goes there and back a slab at a time."""
 
+import contextlib
 import functools
+import mmap
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,22 +17,48 @@ from jaxrl.errors import JaxrlError
 
 # Part of the format: an array larger than this is stored in slabs of about this size.
 SLAB_BYTES = 2**26
+_MAPPED_BYTES = 2**20
 
 
-def write_tree(path: Path, tree: Any) -> None:
-    """Store each array under its dotted name, so that no class or code is stored with it.
+class Piece(NamedTuple):
+    """A file's text, or the arrays of one Orbax checkpoint. No later step can change it."""
 
-    Every host must call this, to give its part. Host 0 alone writes.
+    path: str
+    contents: str | dict[str, np.ndarray]
+
+
+def tree_pieces(folder: str, tree: Any) -> Iterator[Piece]:
+    """Each array under its dotted name, so that no class or code is stored with it.
+
+    A piece is copied only when it is asked for. Every host must ask for all, to give its part.
     """
-    path.mkdir()
     small = {}
     for name, array in _named(tree).items():
         if not (slabs := _slabs(array)):
             small[name] = _fetch(array)
         for index, (axis, start, size) in enumerate(slabs):
-            slab = _fetch(_cut(array, start, size, axis))
-            _save(path / f"{name}-{index}", {"slab": slab})
-    _save(path / "arrays", small)
+            yield Piece(
+                f"{folder}/{name}-{index}", {"slab": _fetch(_cut(array, start, size, axis))}
+            )
+    yield Piece(f"{folder}/arrays", small)
+
+
+def write_pieces(root: Path, pieces: Iterable[Piece]) -> None:
+    """Store them in the folder `root`."""
+    from jaxrl.storage import orbax_store  # slow to import, and not needed until now
+
+    for path, contents in pieces:
+        (root / path).parent.mkdir(exist_ok=True)
+        if isinstance(contents, str):
+            (root / path).write_text(contents)
+        else:
+            orbax_store.save(root / path, contents)
+        del contents  # before the next is copied
+
+
+def write_tree(path: Path, tree: Any) -> None:
+    """Store one host's tree in the new folder `path`."""
+    write_pieces(path.parent, tree_pieces(path.name, tree))
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -85,10 +114,27 @@ def _slabs(array: Any) -> list[tuple[int, int, int]]:
 
 
 def _fetch(array: Any) -> np.ndarray:
-    if isinstance(array, jax.Array) and not array.is_fully_addressable:
-        whole = NamedSharding(array.sharding.mesh, PartitionSpec())  # type: ignore[attr-defined]
-        array = jax.jit(_same, out_shardings=whole)(array)
-    return np.asarray(array)
+    """The whole array, in host memory that nothing else writes to."""
+    if isinstance(array, jax.Array):
+        if not array.is_fully_addressable:
+            whole = NamedSharding(array.sharding.mesh, PartitionSpec())  # type: ignore[attr-defined]
+            array = jax.jit(_same, out_shardings=whole)(array)
+        if all(device.platform != "cpu" for device in array.devices()):
+            return np.asarray(array)
+    # On a CPU this is a view, and the games change their own arrays in place.
+    return _copy(np.asarray(array))
+
+
+def _copy(array: np.ndarray) -> np.ndarray:
+    if array.nbytes < _MAPPED_BYTES:
+        return array.copy()
+    # Not from malloc, which the command tells never to give memory back.
+    pages = mmap.mmap(-1, array.nbytes, access=mmap.ACCESS_COPY)
+    with contextlib.suppress(AttributeError, OSError):  # only Linux has these, which fill faster
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    copy = np.ndarray(array.shape, array.dtype, pages)
+    copy[...] = array
+    return copy
 
 
 def _same(array: jax.Array) -> jax.Array:
@@ -104,13 +150,6 @@ def _cut(array: jax.Array, start: int, size: int, axis: int) -> jax.Array:
 def _paste(array: jax.Array, slab: jax.Array, start: int, axis: int, sharding: Any) -> jax.Array:
     pasted = jax.lax.dynamic_update_slice_in_dim(array, slab, start, axis)
     return jax.lax.with_sharding_constraint(pasted, sharding)
-
-
-def _save(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    if not jax.process_index():
-        from jaxrl.storage import orbax_store  # slow to import, and not needed until now
-
-        orbax_store.save(path, arrays)
 
 
 def _restore(path: Path) -> dict[str, np.ndarray]:

@@ -14,7 +14,7 @@ import orbax.checkpoint as ocp
 def save(path: Path, arrays: dict[str, np.ndarray]) -> None:
     """When this returns or raises, nothing is still being written."""
     handlers = ocp.type_handlers.create_type_handler_registry(
-        (np.ndarray, _PatientHandler()),
+        (np.ndarray, _PatientHandler(deepcopy_host_arrays=False)),
         (jax.Array, ocp.type_handlers.get_type_handler(jax.Array)),  # Orbax warns without it
     )
 

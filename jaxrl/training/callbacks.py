@@ -15,8 +15,8 @@ from jaxrl.devices.programs import Programs
 from jaxrl.playing.evaluation import Played, Player, summarize
 from jaxrl.playing.recording import record
 from jaxrl.storage.folder import RunFolder
-from jaxrl.storage.snapshots import Snapshots
-from jaxrl.training.checkpoints import write_checkpoint, write_weights
+from jaxrl.storage.writer import Writer
+from jaxrl.training.checkpoints import checkpoint_bytes, checkpoint_pieces, weights_pieces
 from jaxrl.training.display import Display
 from jaxrl.training.journal import Journal, diverged
 from jaxrl.training.signals import Signals
@@ -65,6 +65,9 @@ class Callback(abc.ABC):
     @abc.abstractmethod
     def __call__(self, run: Run) -> None:
         """Do the job."""
+
+    def check(self) -> None:  # noqa: B027 (most do nothing)
+        """After every step. Raises the failure of any work left running, which ends the run."""
 
     def on_end(self, run: Run, interrupted: bool) -> None:  # noqa: B027 (most do nothing)
         """After the last step, a signal, or a failure that leaves the run worth saving."""
@@ -157,22 +160,34 @@ class Save(Callback):
 
     name, essential = "save", True
 
-    def __init__(self, period: int, checkpoints: Snapshots) -> None:
+    def __init__(self, period: int, writer: Writer) -> None:
         super().__init__(period)
-        self._checkpoints = checkpoints
+        self._writer = writer
         self._saved: tuple | None = None
 
     def __call__(self, run: Run) -> None:
+        # After the last step there is no training for a copy to make way for.
+        self.save(run, wait=run.state.counters.steps >= run.programs.config.run.steps)
+
+    def check(self) -> None:
+        self._writer.check()
+
+    def on_end(self, run: Run, interrupted: bool) -> None:
+        self.save(run, wait=True)
+
+    def save(self, run: Run, wait: bool) -> None:
+        """With `wait`, all is on the disk when this returns."""
         state, counters = run.state, run.state.counters
+        self._writer.wait()
         run.journal.commit()
         if self._saved == (counters.steps, counters.lines):
             return
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.learner.weights)):
             raise diverged("weights are", counters.steps)
         with_replay = run.programs.config.run.save_replay
-        self._checkpoints.save(counters.steps, lambda to: write_checkpoint(to, state, with_replay))
-        Snapshots(run.folder.weights).save(counters.steps, lambda to: write_weights(to, state))
+        pieces = checkpoint_pieces(state, with_replay), weights_pieces(state)
+        if wait:
+            self._writer.write(counters.steps, *pieces)
+        else:
+            self._writer.start(counters.steps, *pieces, checkpoint_bytes(state, with_replay))
         self._saved = (counters.steps, counters.lines)
-
-    def on_end(self, run: Run, interrupted: bool) -> None:
-        self(run)

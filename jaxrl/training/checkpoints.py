@@ -2,30 +2,39 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from jaxrl.devices import hosts
+from jaxrl.devices.capacity import tree_bytes
 from jaxrl.devices.programs import Programs
 from jaxrl.envs.games import Games
 from jaxrl.envs.make import make_games
 from jaxrl.errors import now_and_then
-from jaxrl.storage.arrays import read_arrays, read_tree, write_tree
+from jaxrl.storage.arrays import Piece, read_arrays, read_tree, tree_pieces
 from jaxrl.training.counters import Counters
 from jaxrl.training.display import Display
 from jaxrl.training.state import State, lags_inline, new_games, new_memory
 
+_AGENT = ("learner", "actor", "best", "acting")
 
-def write_checkpoint(path: Path, state: State, with_replay: bool) -> None:
-    """Store the state in the empty folder `path`."""
-    parts = ("learner", "actor", "best", "acting")
-    write_tree(path / "agent", {part: getattr(state, part) for part in parts})
+
+def checkpoint_pieces(state: State, with_replay: bool) -> Iterator[Piece]:
+    """All that a resume needs. The state must stand still until the last has been taken."""
+    yield from tree_pieces("agent", {part: getattr(state, part) for part in _AGENT})
     if state.games:
-        write_tree(path / "games", _gather_games(state.games))
+        yield from tree_pieces("games", _gather_games(state.games))
     if with_replay:
-        write_tree(path / "replay", state.memory)
-    (path / "tally.json").write_text(json.dumps(dataclasses.asdict(state.counters), indent=1))
+        yield from tree_pieces("replay", state.memory)
+    yield Piece("tally.json", json.dumps(dataclasses.asdict(state.counters), indent=1))
+
+
+def checkpoint_bytes(state: State, with_replay: bool) -> int:
+    """The size of those pieces, but for the games' small one."""
+    agent = [getattr(state, part) for part in _AGENT]
+    return tree_bytes(agent) + with_replay * tree_bytes(state.memory)
 
 
 def read_checkpoint(path: Path, programs: Programs, display: Display) -> State:
@@ -50,19 +59,19 @@ def read_checkpoint(path: Path, programs: Programs, display: Display) -> State:
     return State(**agent, memory=memory, games=games, counters=counters)
 
 
-def write_weights(path: Path, state: State) -> None:
-    """Store the latest and the best weights in the empty folder `path`."""
+def weights_pieces(state: State) -> Iterator[Piece]:
+    """The latest and the best weights."""
     counters, latest = state.counters, state.learner.weights
     ranked = counters.best_step is not None
-    write_tree(path / "latest", latest)
-    write_tree(path / "best", state.best if ranked else latest)
+    yield from tree_pieces("latest", latest)
+    yield from tree_pieces("best", state.best if ranked else latest)
     about = {
         "latest": {"step": counters.steps, "score": counters.score},
         "best": {"step": counters.best_step, "score": counters.best_score},
     }
     if not ranked:
         about["best"] = about["latest"]
-    (path / "about.json").write_text(json.dumps(about, indent=1))
+    yield Piece("about.json", json.dumps(about, indent=1))
 
 
 def _gather_games(games: Games) -> dict[str, np.ndarray]:

@@ -28,6 +28,7 @@ from jaxrl.storage.provenance import Provenance
 from jaxrl.storage.snapshots import Snapshots
 from jaxrl.storage.wandb import check_wandb
 from jaxrl.storage.weights import open_trained
+from jaxrl.storage.writer import Writer
 from jaxrl.training import resuming
 from jaxrl.training.callbacks import CallFunctions, Evaluate, LogMetrics, RecordVideo, Run, Save
 from jaxrl.training.checkpoints import read_checkpoint
@@ -142,7 +143,8 @@ def _train(
 ) -> Result:
     settings, counters = programs.config.run, state.counters
     stopwatch = Stopwatch(folder.profile, settings.profile_steps)
-    save = Save(settings.save_every, checkpoints)
+    writer = Writer(checkpoints, Snapshots(folder.weights))
+    save = Save(settings.save_every, writer)
     # Saving comes last, so that a checkpoint holds what the others did at its step.
     callbacks = [
         LogMetrics(settings.log_every),
@@ -160,9 +162,9 @@ def _train(
         loop = Loop(run, callbacks, stopwatch)
         awake = keeping_awake() if on_cpu and settings.keep_awake else contextlib.nullcontext()
         try:
-            with closing(journal), closing(loop), closing(stopwatch), awake:
+            with closing(writer), closing(journal), closing(loop), closing(stopwatch), awake:
                 if settings.init_from and not counters.steps:
-                    save(run)  # from here on the run does not need its source
+                    save.save(run, wait=True)  # from here on the run does not need its source
                 loop.run()
         finally:
             _plot(folder, display)  # after an error, the curves may show what went wrong

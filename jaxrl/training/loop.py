@@ -78,6 +78,8 @@ class Loop:
 
     def _call_back(self) -> None:
         counters = self._counters
+        for callback in self._callbacks:
+            callback.check()
         due = [each for each in self._callbacks if counters.due(each.name, each.period)]
         if due:
             self._wait_for(self._last_loss, "learning")
