@@ -85,6 +85,8 @@ class Loop:
         return [each for each in self._callbacks if self._counters.due(each.name, each.period)]
 
     def _call_back(self) -> None:
+        for callback in self._callbacks:
+            callback.check()
         if due := self._due_callbacks():
             self._wait_for(self._last_metrics, "learning")
         for callback in due:
