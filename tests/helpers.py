@@ -72,6 +72,11 @@ AGENTS = {
         **{"anneal_steps": 100, "resets": 5, "reset_period": 300, "target_average": 0.1},
     },
     "r2d2": _R2D2 | {"epsilon_schedule": "ladder", "actor_period": 52},
+    "pqn": {"agent": "pqn", "epochs": 2, "minibatches": 2, "hold_steps": 5},
+    "pqn-lstm-quantile-overlapped": {
+        **{"agent": "pqn", "lstm": 8, "previous_action": True, "head": "quantile"},
+        **{"quantiles": 4, "target": "munchausen", "minibatches": 2, "overlap": True},
+    },
     "a2c": {"agent": "actor-critic", "scale": "popart"},
     "ppo-lstm": _PPO | {"lstm": 8, "normalize_advantages": True},
 }

@@ -9,6 +9,7 @@ AGENTS = Registry[Any](
     {
         "dqn": "jaxrl.agents.q.dqn:Dqn",
         "r2d2": "jaxrl.agents.q.r2d2:R2d2",
+        "pqn": "jaxrl.agents.q.pqn:Pqn",
         "actor-critic": "jaxrl.agents.actor_critic.agent:ActorCritic",
     },
 )

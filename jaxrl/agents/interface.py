@@ -9,6 +9,7 @@ import numpy as np
 from jaxrl.agents.config import AgentConfig
 from jaxrl.envs.step import Spec, Step
 from jaxrl.registry import Part
+from jaxrl.replay.rollouts import RolloutConfig
 from jaxrl.shards import Shards
 
 Metrics = dict[str, jax.Array]
@@ -66,6 +67,14 @@ class Sizes(NamedTuple):
     batch_flag: str
     warmup: int = 0
     """Steps that the memory must hold before learning starts."""
+
+    @classmethod
+    def of_rollouts(cls, config: AgentConfig) -> "Sizes":
+        """For an on-policy agent."""
+        settings = config[RolloutConfig]
+        steps = settings.rollout * config.env.num_envs
+        states = steps // settings.minibatches
+        return cls("rollout", f"{steps:,} steps, no replay", "--rollout", states, "--rollout")
 
 
 class Agent(Part, abc.ABC):

@@ -399,6 +399,84 @@ _A2C_LONG = _A2C_FAST | {
 
 _A2C_LSTM = _A2C_LONG | {"lstm": 128, "lstm_skip": True, "scale": "clip"}
 
+# Gallici et al. (2025).
+_PQN = {
+    "agent": "pqn",
+    "steps": 50_000_000,
+    "save_every": 5_000_000,
+    "log_every": 65_536,
+    "num_envs": 128,
+    "overlap": True,
+    "life_ends_return": True,
+    "fire_on_reset": False,
+    "norm": "layer",
+    "init": "he",
+    "rollout": 32,
+    "epochs": 2,
+    "minibatches": 32,
+    "epsilon_final": 0.001,
+    "epsilon_steps": 5_000_000,
+    "optimizer": "radam",
+    "learning_rate": 2.5e-4,
+    "clip_grad_norm": 10,
+}
+
+_PQN_FAST = {
+    "agent": "pqn",
+    "game": "Breakout",
+    "steps": 1_000_000,
+    "save_every": 500_000,
+    "num_envs": 32,
+    "frame_size": 42,
+    "life_ends_return": True,
+    "fire_on_life": True,
+    "pixels": "motion",
+    "convs": "32@3/3,32@3/1p2",
+    "dense": 256,
+    "norm": "layer",
+    "previous_action": True,
+    "dueling": True,
+    "rollout": 16,
+    "epochs": 2,
+    "minibatches": 8,
+    "q_lambda": 0.8,
+    "hold_steps": 100,
+    "epsilon_steps": 100_000,
+    "learning_rate": 1e-3,
+    "final_learning_rate": 1e-4,
+    "learning_rate_steps": 1_000_000,
+    "optimizer_eps": 1e-5,
+    "clip_grad_norm": 10,
+}
+
+# Many games, so that a host's cores are busy, and batches that are worth a GPU's launch.
+_ON_A_GPU = {"num_envs": 128, "overlap": True, "log_every": 65_536}
+
+_DQN_GPU = (_STANDARD | _ON_A_GPU) | {
+    "save_every": 5_000_000,
+    "fire_on_life": True,
+    "batch_size": 512,
+    "update_period": 64,
+    "target_period": 32_000,
+    "n_step": 3,
+    "double": True,
+    "dueling": True,
+    "loss": "huber",
+    "learning_rate": 2.5e-4,
+    "optimizer_eps": 1e-5,
+    "clip_grad_norm": 10,
+}
+
+_PPO_GPU = (_PPO | _ON_A_GPU) | {
+    "game": "Pong",
+    "save_every": 5_000_000,
+    "fire_on_life": True,
+    "rollout": 32,
+    "minibatches": 8,
+    "clip_ratio": 0.2,
+    "learning_rate": 5e-4,
+}
+
 PRESETS = {
     "pong": Preset("wins Pong in minutes on two CPU cores (the default for Pong)", _PONG),
     "atari": Preset(
@@ -428,6 +506,12 @@ PRESETS = {
     "a2c-lstm": Preset("a longer a2c-fast, with an LSTM and clipped rewards", _A2C_LSTM),
     "a2c-popart": Preset("a longer a2c-fast: raw rewards, by PopArt", _A2C_LONG),
     "a3c": Preset("a2c-fast with asynchronous workers and V-trace", _A2C_FAST | {"workers": 2}),
+    "pqn": Preset("PQN with its paper's settings, for a GPU", _PQN, ("epsilon_steps",)),
+    "pqn-fast": Preset(
+        "PQN for two CPU cores", _PQN_FAST, ("epsilon_steps", "learning_rate_steps")
+    ),
+    "dqn-gpu": Preset("DQN for one GPU and its host's cores", _DQN_GPU),
+    "ppo-gpu": Preset("PPO for one GPU and its host's cores", _PPO_GPU, ("learning_rate_steps",)),
 }
 # Released names, which keep working.
 PRESETS |= {

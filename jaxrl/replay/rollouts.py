@@ -34,6 +34,7 @@ class Rollouts(Part):
         """A `recurrent` learner's minibatches hold whole environments, and any other's steps."""
         self.length, self._settings, self._stack = settings.rollout, settings, stack
         self._span, self._shards = self.length if recurrent else 1, shards
+        self._recurrent = recurrent
 
     @classmethod
     def check(cls, config: Any) -> None:
@@ -64,6 +65,14 @@ class Rollouts(Part):
         ring, lanes = ring._replace(rows=rings.add(ring, last).rows), jnp.arange(len(ring.head))
         start = ring.head - self.length
         return ring, rings.trajectory(ring, lanes, start, self.length + 1, self._stack)
+
+    def first_stale(self, lagged: bool) -> int:
+        """The first of those T + 1 rows that the learner must run its network on.
+
+        What the actor computed still holds, unless its weights `lagged`. An LSTM must redo one
+        step to get its state.
+        """
+        return 0 if lagged else self.length - self._recurrent
 
     def minibatch(
         self, ring: Ring, targets: Any, key: jax.Array, turn: jax.Array

@@ -142,9 +142,7 @@ class ActorCritic(Agent):
         ring, trajectory = self.rollouts.finish(memory.ring, as_row(step, self._undecided()))
         rows, acted = trajectory.rows, trajectory.rows.extras
 
-        # What the actor computed still holds, unless its weights lagged. An LSTM must redo one
-        # step to get its state.
-        start = 0 if config.driver.lagged else self.rollouts.length - bool(config.network.lstm)
+        start = self.rollouts.first_stale(config.driver.lagged)
         outputs = self._run(weights, trajectory.cut(start), Mode.BOOTSTRAP).outputs
         fresh = self.scale.decode(weights.scale, outputs.values).reshape(-1, self.lanes)
         values = jnp.concatenate([acted.value[:start], fresh])
@@ -210,9 +208,7 @@ class ActorCritic(Agent):
         return Rollout(ring, Estimates(zeros, zeros, zeros, zeros > 0), metrics)
 
     def sizes(self) -> Sizes:
-        steps = self.rollouts.length * self.config.env.num_envs
-        states = steps // self.config[RolloutConfig].minibatches
-        return Sizes("rollout", f"{steps:,} steps, no replay", "--rollout", states, "--rollout")
+        return Sizes.of_rollouts(self.config)
 
     def schedules(self, clock: Clock) -> Metrics:
         return {"learning_rate": self.optimizer.rate(clock.steps)}

@@ -95,9 +95,7 @@ class RolloutAgent(OwnAgent):
         return self._rollouts.ready(memory)
 
     def sizes(self) -> Sizes:
-        steps = self._settings.rollout * self.config.env.num_envs
-        states = steps // self._settings.minibatches
-        return Sizes("rollout", f"{steps:,} steps, no replay", "--rollout", states, "--rollout")
+        return Sizes.of_rollouts(self.config)
 
     def _row(self, step: Step) -> Row:
         return as_row(step, Decision(jnp.zeros(self.lanes, jnp.int32), None))

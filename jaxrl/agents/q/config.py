@@ -1,4 +1,4 @@
-"""The settings that DQN and R2D2 share."""
+"""The settings of every Q-learning agent, and those that DQN and R2D2 share."""
 
 from dataclasses import dataclass
 from typing import Literal

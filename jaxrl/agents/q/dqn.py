@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jaxrl import losses
 from jaxrl.agents.config import AgentConfig
 from jaxrl.agents.interface import Weights
-from jaxrl.agents.q.learning import Fit, QLearning
+from jaxrl.agents.q.agent import Fit
+from jaxrl.agents.q.learning import QLearning
 from jaxrl.agents.q.targets.target import QValues
 from jaxrl.errors import JaxrlError
 from jaxrl.networks.context import Context

@@ -1,4 +1,4 @@
-"""Q-learning from replay: acting, and the update that follows DQN's or R2D2's loss."""
+"""Q-learning from replay, with a target network: what DQN and R2D2 share."""
 
 import abc
 from typing import Any, NamedTuple
@@ -7,35 +7,26 @@ import chex
 import jax
 import jax.numpy as jnp
 import optax
-from jax.lax import stop_gradient
 
 from jaxrl import losses
-from jaxrl.agents import exploration
-from jaxrl.agents.acting import Acting, Actor, as_row
+from jaxrl.agents.acting import as_row
 from jaxrl.agents.config import AgentConfig
 from jaxrl.agents.exploration import ExplorationConfig
 from jaxrl.agents.holding import HoldConfig
-from jaxrl.agents.interface import Agent, Clock, Decision, Metrics, Plan, Sizes, Weights
-from jaxrl.agents.optimizer import Optimizer
+from jaxrl.agents.interface import Clock, Decision, Metrics, Plan, Sizes, Weights
 from jaxrl.agents.q import periods
+from jaxrl.agents.q.agent import Fit, QAgent
 from jaxrl.agents.q.annealing import Annealing
 from jaxrl.agents.q.config import QConfig, UpdateConfig
-from jaxrl.agents.q.heads import HEADS
-from jaxrl.agents.q.heads.head import Head, Loss, Transitions
+from jaxrl.agents.q.heads.head import Transitions
 from jaxrl.agents.q.resets import ResetConfig, shrink_and_perturb
-from jaxrl.agents.q.targets import TARGETS
-from jaxrl.agents.q.targets.target import QValues, Target
+from jaxrl.agents.q.targets.target import QValues
 from jaxrl.envs.step import Spec, Step
 from jaxrl.errors import JaxrlError
-from jaxrl.networks.context import Context
-from jaxrl.networks.layers import Mode
-from jaxrl.networks.network import Forward, Network, Tree
 from jaxrl.registry import Part
 from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.sampler import Layout, Sampler, Window
 from jaxrl.replay.shifts import ShiftConfig, Shifts
-
-_ERROR_STEP = 1e-3
 
 
 class Learner(NamedTuple):
@@ -50,59 +41,20 @@ class Learner(NamedTuple):
     """Updates already made on the batch that `key` draws."""
 
 
-class Prediction(NamedTuple):
-    """A forward pass over N states."""
-
-    outputs: Any
-    q: jax.Array
-    """[N, A], without gradient, and −inf for an action that is masked."""
-    batch_stats: Tree
-    core: Any
-
-
-class Fit(NamedTuple):
-    """What a loss found besides its value, for N states."""
-
-    errors: jax.Array
-    """[N], from the head."""
-    real: jax.Array
-    """[N], false for a state that starts no transition, such as a game's last frame."""
-    q: jax.Array
-    """[N, A], the online network's."""
-    batch_stats: Tree
-    """The network's, after this batch."""
-    stats: Any
-    """The head's, after this batch."""
-
-
-class QLearning(Agent):
+class QLearning(QAgent):
     """An agent, once a subclass gives it a loss and a sampler."""
 
     sections = (QConfig, ReplayConfig, UpdateConfig, ExplorationConfig, HoldConfig, ResetConfig)
 
     def __init__(self, config: AgentConfig, spec: Spec) -> None:
         super().__init__(config, spec)
-        self.head: Head = HEADS[config[QConfig].head](config)
-        self.target_rule: Target = TARGETS[config[QConfig].target](config)
-        self.annealing = Annealing(config)
+        self.annealing, self._warmup_games = Annealing(config), config[UpdateConfig].warmup_games
         if config[ShiftConfig].shift and not spec.is_image:
             raise JaxrlError(f"--shift moves pictures, and {config.env.game} shows none alone")
         layout = Layout(
             self._depth(), config.returns.n_step, self.head.horizon, self.annealing.n_step
         )
         self.sampler = self.sampler_class(config)(config, self.lanes, layout, self.shards)
-        self.network = Network(
-            config.network,
-            spec.is_image,
-            spec.num_actions,
-            self.head.size,
-            self.head.zero_output,
-            shards=self.shards,
-            readout=self.head.outputs,
-            fields=spec.fields,
-        )
-        self.acting = Acting(config, spec, self.network, self._decide)
-        self.optimizer = Optimizer(config.optimization, self.shards)
 
     @abc.abstractmethod
     def loss(
@@ -117,9 +69,7 @@ class QLearning(Agent):
 
     @classmethod
     def parts(cls, config: AgentConfig) -> list[type[Part]]:
-        chosen = config[QConfig]
-        sampler = cls.sampler_class(config)
-        return [HEADS[chosen.head], TARGETS[chosen.target], sampler, Shifts, Annealing]
+        return [*super().parts(config), cls.sampler_class(config), Shifts, Annealing]
 
     @classmethod
     def check(cls, config: AgentConfig) -> None:
@@ -138,24 +88,11 @@ class QLearning(Agent):
         self, learner: Learner, batch: Any, key: jax.Array, clock: Clock
     ) -> tuple[Learner, jax.Array, Metrics]:
         """One gradient step on a batch. Also gives each state's error [N], and metrics."""
-        weights = learner.weights
-
-        def objective(params: Tree) -> tuple[jax.Array, Fit]:
-            loss, fit = self.loss(weights._replace(params=params), learner.target, batch, key)
-            return self.config[QConfig].loss_weight * loss, fit
-
-        (loss, fit), grads = jax.value_and_grad(objective, has_aux=True)(weights.params)
-        chex.assert_equal_shape([fit.errors, fit.real])
-        errors = jnp.where(fit.real, jnp.abs(fit.errors), 0.0)
-        whole, counted = self.shards.gather((errors, fit.real))
-        error_stats = losses.update_moments(learner.error_stats, whole, _ERROR_STEP, counted)
-        params = self.head.preserve(weights.params, weights.scale, fit.stats)
-        grads = self.head.scale_gradient(grads, weights.scale, fit.stats, error_stats.mean)
-        params, optimizer = self.optimizer.step(params, learner.optimizer, grads, clock.steps)
-        weights = Weights(params, fit.batch_stats, fit.stats)
-        target = self._average_target(learner.target, weights)
-        learner = Learner(weights, target, optimizer, error_stats, learner.key, learner.repeats)
-        return learner, errors, self._metrics(loss, errors, fit)
+        learner, errors, metrics = self.descend(
+            learner, lambda online: self.loss(online, learner.target, batch, key), clock
+        )
+        target = self._average_target(learner.target, learner.weights)
+        return learner._replace(target=target), errors, metrics
 
     def learn(
         self, learner: Learner, memory: Any, clock: Clock
@@ -193,29 +130,6 @@ class QLearning(Agent):
         params = shrink_and_perturb(old.params, fresh.weights.params, keep)
         return self.update_target(fresh._replace(weights=old._replace(params=params)))
 
-    # What a loss is made from.
-
-    def predict(
-        self, weights: Weights, stacks: jax.Array, context: Context, mode: Mode, key: jax.Array
-    ) -> Prediction:
-        """Of stacks [N, stack, *frame]. Only a pass to `LEARN` has a gradient."""
-        if mode is not Mode.LEARN:
-            weights, context = stop_gradient((weights, context))
-        seen = self.network.run(weights.params, weights.batch_stats, stacks, mode, key, context)
-        q = seen.masked(self.head.q_values(weights.scale, stop_gradient(seen.outputs)))
-        chex.assert_shape(q, (len(stacks), self.spec.num_actions))
-        return Prediction(seen.outputs, q, seen.batch_stats, seen.core)
-
-    def head_loss(self, stats: Any, outputs: Any, transitions: Transitions) -> Loss:
-        """The head's. One from outside may have taken a mean, which would lose the weights."""
-        found, shape = self.head.loss(stats, outputs, transitions), transitions.actions.shape
-        if not isinstance(found, Loss) or {jnp.shape(each) for each in found[:2]} != {shape}:
-            raise JaxrlError(
-                f"{type(self.head).__name__}.loss must return a Loss whose losses and errors have "
-                f"a number for each transition, in the shape {shape}"
-            )
-        return found
-
     def transitions(
         self, actions: jax.Array, window: Window, q: QValues, next_outputs: Any, next_stats: Any
     ) -> Transitions:
@@ -237,17 +151,7 @@ class QLearning(Agent):
             actions, rewards, discounts, next_outputs, next_stats, policy, bonus, real, complete
         )
 
-    # Acting and initialisation.
-
-    def explore(
-        self, weights: Weights, actor: Actor, step: Step, clock: Clock
-    ) -> tuple[Actor, Decision]:
-        return self.acting.act(weights, actor, step, self._epsilon(clock, actor.rung), Mode.ACT)
-
-    def exploit(
-        self, weights: Weights, actor: Actor, step: Step, epsilon: jax.Array
-    ) -> tuple[Actor, Decision]:
-        return self.acting.act(weights, actor, step, epsilon, Mode.EVALUATE)
+    # The memory, and initialisation.
 
     def observe(self, memory: Any, step: Step, decision: Decision) -> Any:
         return self.sampler.add(memory, as_row(step, decision))
@@ -262,9 +166,6 @@ class QLearning(Agent):
         learner = Learner(weights, weights, optimizer, losses.init_moments(), key, jnp.int32(0))
         return self.update_target(learner)
 
-    def init_actor(self, key: jax.Array, num_envs: int) -> Actor:
-        return self.acting.init(key, num_envs)
-
     def init_memory(self) -> Any:
         lanes = self.lanes
         decision = Decision(jnp.zeros(lanes, jnp.int32), None, self.network.blank_core(lanes))
@@ -276,13 +177,6 @@ class QLearning(Agent):
         states = config.batch_size * self.sampler.span
         warmup = self.config[UpdateConfig].warmup
         return Sizes("replay", contents, "--replay-size", states, "--batch-size", warmup)
-
-    def schedules(self, clock: Clock) -> Metrics:
-        rungs = jnp.linspace(0, 1, self.config.env.num_envs)
-        return {
-            "epsilon": self._epsilon(clock, rungs).mean(),
-            "learning_rate": self.optimizer.rate(clock.steps),
-        }
 
     def _sample(self, memory: Any, key: jax.Array, clock: Clock) -> tuple[Any, Any]:
         """A batch under the present n and γ, with any shifts, and its indices."""
@@ -301,18 +195,3 @@ class QLearning(Agent):
     def _depth(self) -> int:
         """The rows that replay must keep for a state, its own included."""
         return self.config.env.stack
-
-    def _decide(self, weights: Weights, seen: Forward, core: Any, key: jax.Array) -> Decision:
-        q = seen.masked(self.head.q_values(weights.scale, seen.outputs))
-        return Decision(q.argmax(-1), q, core)
-
-    def _epsilon(self, clock: Clock, rungs: Any) -> jax.Array:
-        warmup_games = self.config[UpdateConfig].warmup_games
-        return exploration.epsilon(self.config[ExplorationConfig], clock, warmup_games, rungs)
-
-    def _metrics(self, loss: jax.Array, errors: jax.Array, fit: Fit) -> Metrics:
-        means = loss, fit.real.mean(), errors.mean(), (fit.q.max(-1) * fit.real).mean()
-        loss, share, error, best = self.shards.mean(means)
-        share = jnp.maximum(share, 1e-9)
-        metrics = {"loss": loss, "td_error": error / share, "best_q": best / share}
-        return metrics | self.head.metrics(fit.stats)

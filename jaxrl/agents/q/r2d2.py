@@ -9,7 +9,8 @@ from jaxrl import losses
 from jaxrl.agents.acting import as_inputs
 from jaxrl.agents.config import AgentConfig
 from jaxrl.agents.interface import Weights
-from jaxrl.agents.q.learning import Fit, Prediction, QLearning
+from jaxrl.agents.q.agent import Fit, Prediction
+from jaxrl.agents.q.learning import QLearning
 from jaxrl.agents.q.targets.target import QValues
 from jaxrl.errors import JaxrlError
 from jaxrl.networks.layers import Mode
