@@ -15,7 +15,7 @@ from jaxrl.settings import Name, Section, Sections, setting
 class OptimizerConfig(Section):
     """The optimiser."""
 
-    optimizer: Literal["adam", "rmsprop"] = setting(
+    optimizer: Literal["adam", "radam", "rmsprop"] = setting(
         "adam", "the rule that turns gradients into updates"
     )
     learning_rate: float = setting(1e-4, "the optimiser's step size at the start", above=0)
@@ -25,7 +25,7 @@ class OptimizerConfig(Section):
     learning_rate_steps: int = setting(
         1_000_000, "steps over which the learning rate moves linearly to its final value", least=1
     )
-    optimizer_eps: float = setting(1e-8, "ε of Adam or RMSprop", above=0)
+    optimizer_eps: float = setting(1e-8, "ε of Adam, RAdam or RMSprop", above=0)
     rmsprop_decay: float = setting(0.99, "RMSprop: decay of the mean square", least=0, below=1)
     rmsprop_eps_inside: bool = setting(False, "RMSprop: sqrt(ν + ε), not sqrt(ν) + ε")
     weight_decay: float = setting(

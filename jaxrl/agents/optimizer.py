@@ -12,12 +12,14 @@ from jaxrl.shards import ALONE, Shards
 
 
 class Optimizer:
-    """Average over the shards, clip by value, clip by norm, then Adam or RMSprop, and decay."""
+    """Average over the shards, clip by value, clip by norm, apply the chosen rule, and decay."""
 
     def __init__(self, config: OptimizerConfig, shards: Shards = ALONE) -> None:
         self._config, self._shards = config, shards
         if config.optimizer == "adam":
             self._rule = optax.scale_by_adam(eps=config.optimizer_eps)
+        elif config.optimizer == "radam":
+            self._rule = optax.scale_by_radam(eps=config.optimizer_eps)
         else:
             self._rule = optax.scale_by_rms(
                 config.rmsprop_decay, config.optimizer_eps, eps_in_sqrt=config.rmsprop_eps_inside

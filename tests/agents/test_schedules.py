@@ -72,6 +72,21 @@ def test_rmsprop_puts_epsilon_where_it_is_told(inside, step):
     assert first_step([1.0], **settings) == pytest.approx([step], abs=1e-3)
 
 
+def test_radam_follows_momentum_and_then_rectifies_adam():
+    optimizer = Optimizer(OptimizerConfig(optimizer="radam", learning_rate=1, optimizer_eps=0.5))
+    state, mean, square, limit = optimizer.init(jnp.zeros(())), 0, 0, 2 / 0.001 - 1
+    for t in range(1, 41):
+        grad = 1.0 + t % 3
+        found, state = optimizer.step(jnp.zeros(()), state, jnp.float32(grad), 0.0)
+        # Algorithm 2 of Liu et al. (2020), with the threshold of 5 that their code has.
+        mean, square = 0.9 * mean + 0.1 * grad, 0.999 * square + 0.001 * grad**2
+        step, rho = mean / (1 - 0.9**t), limit - 2 * t * 0.999**t / (1 - 0.999**t)
+        if rho > 5:
+            rectifier = ((rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho)) ** 0.5
+            step *= rectifier / ((square / (1 - 0.999**t)) ** 0.5 + 0.5)
+        assert -found == pytest.approx(step, rel=0.02), t  # ρ cancels badly in float32
+
+
 def test_gradients_are_clipped_by_value_or_norm():
     # Adam's first step is g / (|g| + ε).
     by_value = first_step([0.5, -4.0], optimizer_eps=1, clip_grad_value=1)
