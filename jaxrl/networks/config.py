@@ -28,7 +28,8 @@ class NetworkConfig(Section):
     """The network: convolutions, dense layers, any LSTM, then heads. The default is Nature's."""
 
     torso: Name = setting(
-        Name("standard"), "the network's first layers: standard is --convs or --mlp; or your own"
+        Name("standard"),
+        "the network's first layers: standard is --convs, --impala or --mlp; or your own",
     )
     convs: tuple[str, ...] = setting(
         ("32@8/4", "64@4/2", "64@3/1"),
@@ -41,6 +42,19 @@ class NetworkConfig(Section):
         "valid",
         "valid convolutions have no padding, and same ones have zeros, so that each divides a "
         "side by its stride",
+    )
+    impala: float = setting(
+        0.0,
+        "width of Impala's residual torso, which takes the place of --convs: 1 has 16, 32 and 32 "
+        "channels; 0 is none",
+        least=0,
+        most=64,
+    )
+    spectral_norm: bool = setting(
+        False, "divide each kernel in --impala's residual blocks by its largest singular value"
+    )
+    adaptive_pool: int = setting(
+        0, "max-pool the output of --convs or --impala to this side; 0 is none", least=0, most=64
     )
     mlp: tuple[int, ...] = setting(
         (128,),
@@ -63,7 +77,9 @@ class NetworkConfig(Section):
         (), "further dense layers in each stream of the head", least=1, most=_WIDEST
     )
     norm: Literal["none", "layer", "batch"] = setting(
-        "none", "layer norm follows each of --dense; batch norm each of --convs or --mlp"
+        "none",
+        "layer norm follows each of --dense; batch norm each of --convs or --mlp, or the first "
+        "convolution in each stage of --impala",
     )
     pixels: Literal["scaled", "centered", "foreground", "motion"] = setting(
         "scaled",
@@ -91,6 +107,8 @@ class NetworkConfig(Section):
         self.convolutions()
         if not self.lstm and (self.previous_reward or self.lstm_skip):
             raise JaxrlError("--previous-reward and --lstm-skip need an --lstm")
+        if self.spectral_norm and not self.impala:
+            raise JaxrlError("--spectral-norm acts on residual blocks, so it needs --impala")
 
     @property
     def has_background(self) -> bool:

@@ -13,6 +13,7 @@ from jaxrl.networks.config import Convolution, NetworkConfig
 from jaxrl.networks.cpu import convolution as cpu
 from jaxrl.networks.cpu.dense import product
 from jaxrl.networks.pooling import max_pool
+from jaxrl.networks.spectral_norm import spectral_normalize
 
 
 class Mode(enum.Enum):
@@ -95,6 +96,9 @@ class Conv(nn.Module):
 
     config: NetworkConfig
     layer: Convolution
+    relu: bool = True
+    """Without it, the layer must not pool."""
+    spectral_norm: bool = False
 
     def lay_out(self, stacks: jax.Array) -> jax.Array:
         """The same [B, stack, *frame], in the order in memory that this layer reads fastest."""
@@ -109,16 +113,19 @@ class Conv(nn.Module):
         config, (channels, side, stride, pool) = self.config, self.layer
         kernel = self.param("kernel", kernel_init(config), (side, side, x.shape[-1], channels))
         bias = self.param("bias", nn.initializers.zeros, (channels,))
+        if self.spectral_norm:
+            kernel = spectral_normalize(kernel)
         x, kernel, bias = (array.astype(config.precision) for array in (x, kernel, bias))
         strides = (stride, stride)
         padding = jax.lax.padtype_to_pads(
             x.shape[1:3], (side, side), strides, config.padding.upper()
         )
         if self._tuned(x):
-            return cpu.convolve_relu(x, kernel, bias, stride, padding, norm, pool)
+            return cpu.convolve(x, kernel, bias, stride, padding, norm, self.relu, pool)
         axes = ("NHWC", "HWIO", "NHWC")
         y = jax.lax.conv_general_dilated(x, kernel, strides, padding, None, None, axes) + bias
-        y = nn.relu(norm(y, -1) if norm else y)
+        y = norm(y, -1) if norm else y
+        y = nn.relu(y) if self.relu else y
         return max_pool(y, pool) if pool > 1 else y
 
     def _tuned(self, x: jax.Array) -> bool:

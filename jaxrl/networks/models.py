@@ -151,9 +151,10 @@ class _Model(abc.ABC, Generic[Outputs]):
         """The module for stacks [N, stack, *frame]."""
         config, kinds = self._config, [field.kind for field in self._fields]
         pictures = kinds == ["picture"] if kinds else stacks.dtype == "uint8" and stacks.ndim > 3
-        if "convs" in self._given and not (pictures or "picture" in kinds):
+        asked = "impala" if config.impala else "convs"
+        if asked in self._given and not (pictures or "picture" in kinds):
             raise ValueError(
-                f"convs needs pictures, which are uint8 [H, W] or [H, W, C], but stacks holds "
+                f"{asked} needs pictures, which are uint8 [H, W] or [H, W, C], but stacks holds "
                 f"frames of {stacks.dtype} {stacks.shape[2:]}"
             )
         if "cpu_tuning" not in self._given:
@@ -173,8 +174,8 @@ class QNetwork(_Model[jax.Array]):
         fields: `games.spec.fields`, which tells it the parts of a Gymnasium game's frames.
             An action that such a game masks gets a value of −inf.
         **layers: the network's settings, such as `convs="16@8/4,32@4/2"`, `dense=(256,)`,
-            `lstm=256`, `dueling=True` or `noisy=True`. `cpu_tuning` is on if JAX's default
-            device is a CPU.
+            `impala=2`, `lstm=256`, `dueling=True` or `noisy=True`. `cpu_tuning` is on if JAX's
+            default device is a CPU.
 
     >>> stacks = jnp.zeros((5, 4, 3))  # B = 5, a stack of 4, and frames of 3 numbers
     >>> network = QNetwork(2, mlp=(8,), dense=())

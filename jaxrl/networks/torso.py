@@ -12,7 +12,9 @@ from jaxrl.fields import Field, unpack
 from jaxrl.losses import init_moments, update_moments
 from jaxrl.networks.config import NetworkConfig
 from jaxrl.networks.fitting import convolutions
+from jaxrl.networks.impala import Stage, stage_channels
 from jaxrl.networks.layers import Conv, Mode, dense
+from jaxrl.networks.pooling import adaptive_max_pool
 from jaxrl.registry import Registry
 from jaxrl.shards import Shards
 
@@ -66,8 +68,10 @@ class Torso(nn.Module):
         background = self._background(stacks, mode)
         if own := TORSOS[config.torso]:
             return own(name="own")(self._scale(stacks, background)).reshape(len(stacks), -1)
-        if self.pictures and config.convs:
-            return self._convolve(stacks, background, mode)
+        if self.pictures and (config.impala or config.convs):
+            x = (self._impala if config.impala else self._convolve)(stacks, background, mode)
+            x = adaptive_max_pool(x, config.adaptive_pool) if config.adaptive_pool else x
+            return x.reshape(len(stacks), -1)
         x = self._scale(stacks, background).reshape(len(stacks), -1)
         for i, width in enumerate(config.mlp):
             x, norm = dense(config, width, f"mlp{i}")(x, mode), self._batch_norm(i, mode)
@@ -98,11 +102,10 @@ class Torso(nn.Module):
         return x / 255
 
     def _convolve(self, stacks: jax.Array, background: jax.Array | None, mode: Mode) -> jax.Array:
-        config, (batch, _, height, width) = self.config, stacks.shape[:4]
+        config, (height, width) = self.config, stacks.shape[2:4]
         layers = convolutions(config, *self.fields)
         convs = [Conv(config, each, name=f"conv{i}") for i, each in enumerate(layers)]
-        x = self._scale(convs[0].lay_out(stacks), background)
-        x = jnp.moveaxis(x, 1, 3).reshape(batch, height, width, -1)
+        x = _as_channels(self._scale(convs[0].lay_out(stacks), background))
         for i, conv in enumerate(convs):
             if config.padding == "valid" and conv.layer.kernel > min(x.shape[1:3]):
                 advice = "leave that out" if self.fields else "raise --frame-size"
@@ -111,7 +114,13 @@ class Torso(nn.Module):
                     f"{','.join(config.convs)}: {advice} or use smaller kernels"
                 )
             x = conv(x, self._batch_norm(i, mode))
-        return x.reshape(batch, -1)
+        return x
+
+    def _impala(self, stacks: jax.Array, background: jax.Array | None, mode: Mode) -> jax.Array:
+        x = _as_channels(self._scale(stacks, background))
+        for i, channels in enumerate(stage_channels(self.config.impala)):
+            x = Stage(self.config, channels, name=f"stage{i}")(x, self._batch_norm(i, mode))
+        return nn.relu(x)
 
     def _batch_norm(self, index: int, mode: Mode) -> Callable[[jax.Array, int], jax.Array] | None:
         """A function of an array and its channels' axis, if the settings ask for batch norm."""
@@ -121,3 +130,8 @@ class Torso(nn.Module):
             return nn.BatchNorm(frozen, channels, 0.9, axis_name=axis, name=name, parent=self)(x)
 
         return norm if self.config.norm == "batch" else None
+
+
+def _as_channels(stacks: jax.Array) -> jax.Array:
+    """[B, stack, H, W, ...] to [B, H, W, channels]."""
+    return jnp.moveaxis(stacks, 1, 3).reshape(len(stacks), *stacks.shape[2:4], -1)

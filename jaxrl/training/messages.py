@@ -15,6 +15,7 @@ from jaxrl.devices.programs import Programs
 from jaxrl.envs.make import describe_protocol
 from jaxrl.errors import Advice
 from jaxrl.networks.fitting import convolutions
+from jaxrl.networks.impala import stage_channels
 from jaxrl.registry import plugin_prefix
 from jaxrl.training.display import Display
 from jaxrl.training.doubts import doubts
@@ -125,6 +126,7 @@ def _network(programs: Programs) -> str:
     layers: dict[str, Sequence] = {
         "torso": [network.torso] * (network.torso != "standard"),
         "convolutions": [" and ".join(convs)] * ("'conv0'" in built),
+        "Impala": stage_channels(network.impala) * ("'stage0'" in built),
         "dense": network.mlp * ("'mlp0'" in built) + network.dense,
         "LSTM": [network.lstm] * bool(network.lstm),
         "each stream": network.head_dense,

@@ -25,13 +25,14 @@ def store_batch_last(stacks: jax.Array) -> jax.Array:
     return fence(frames.reshape(len(stacks), -1).T).T.reshape(stacks.shape)
 
 
-def convolve_relu(
+def convolve(
     x: jax.Array,
     kernel: jax.Array,
     bias: jax.Array,
     stride: int,
     padding: list[tuple[int, int]],
     norm: Callable[[jax.Array, int], jax.Array] | None,
+    relu: bool,
     pool: int,
 ) -> jax.Array:
     """As `layers.Conv`: [B, H, W, C] and [side, side, C, channels] give [B, H', W', channels]."""
@@ -39,5 +40,6 @@ def convolve_relu(
     if any(map(any, padding)):
         x = fence_rows(jnp.pad(x, [(0, 0), *padding, (0, 0)]))
     y = winograd.convolve(x, kernel, stride) + bias[:, None, None, None]
-    y = fenced_relu(norm(fence_rows(y), 0) if norm else y)
+    y = norm(fence_rows(y), 0) if norm else y
+    y = fenced_relu(y) if relu else fence_rows(y)
     return (fence_rows(max_pool(y, pool)) if pool > 1 else y).swapaxes(0, 3)
