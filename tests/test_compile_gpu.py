@@ -1,0 +1,89 @@
+"""The checks of `compile_gpu`, on programs compiled for the CPU, whose text has the same form."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from benchmarks import compile_gpu
+from benchmarks.compile_gpu import CASES, Call
+from jaxrl.agents import AGENTS
+from jaxrl.training.configure import configure
+from tests.helpers import TINY
+
+RING = {"frames": jax.ShapeDtypeStruct((512, 64, 64), "uint8")}
+
+
+def store(frames, slot):
+    return frames.at[slot].set(1)
+
+
+def scanned(frames, slot):
+    return jax.lax.scan(lambda x, at: (store(x, at), None), frames, slot + jnp.arange(3))[0]
+
+
+def branching(frames, slot):
+    return store(frames, jax.lax.cond(slot > 0, lambda: jnp.argmax(frames[slot]), lambda: slot))
+
+
+def looping(frames, slot):
+    return jax.lax.fori_loop(0, slot, lambda at, x: store(x, at), frames)
+
+
+def calling(frames, slot):
+    return store(frames, jax.pure_callback(lambda x: x, jax.typeof(slot), slot))
+
+
+def turning(frames, slot):
+    return frames.swapaxes(1, 2)
+
+
+def faults(write, donate=0):
+    program = jax.jit(
+        lambda ring, slot: {"frames": write(ring["frames"], slot)}, donate_argnums=donate
+    )
+    call = Call(program, (RING, jax.ShapeDtypeStruct((), "int32")))
+    return compile_gpu.examine(call, RING, replay=True)["faults"]
+
+
+@pytest.mark.parametrize("write", [store, scanned])
+def test_a_ring_that_is_written_in_place_has_no_fault(write):
+    assert faults(write) == []
+
+
+@pytest.mark.parametrize(
+    ("write", "donate", "fault"),
+    [
+        (store, (), "u8[512,64,64] is not aliased"),
+        (turning, 0, "a copy of u8[512,64,64]"),
+        (turning, 0, "room for a copy"),
+        (branching, 0, "a conditional"),
+        (looping, 0, "no known trip count"),
+        (calling, 0, "a callback"),
+    ],
+)
+def test_each_fault_is_found(write, donate, fault):
+    assert fault in "\n".join(faults(write, donate))
+
+
+def test_the_cases_are_valid_and_cover_every_agent():
+    agents = {configure(preset, None, changes).driver.agent for preset, changes in CASES.values()}
+    assert agents == {name for name in AGENTS if AGENTS[name].__module__.startswith("jaxrl.")}
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "names"),
+    [
+        ("dqn-fast", {"overlap": True}, ["lead", "follow", "round of 1", "update_target"]),
+        ("a2c-fast", {}, ["collect", "prepare", "round of 1"]),
+        ("a3c", {}, ["explore", "observe", "prepare", "round of 1"]),
+    ],
+)
+def test_the_calls_are_the_loops_and_fit_their_programs(preset, changes, names):
+    small = {name: TINY[name] for name in ("convs", "dense", "num_envs")}
+    settings = small | {"game": "Catch", "cpu_tuning": False} | changes
+    programs = compile_gpu.programs_for(jax.devices()[0], preset, settings)
+    programs.scans = True
+    calls = compile_gpu.acting_calls(programs) | compile_gpu.learning_calls(programs)
+    assert list(calls) == names
+    for call in calls.values():
+        call.program.eval_shape(*call.arguments)
