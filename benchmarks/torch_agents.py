@@ -179,7 +179,7 @@ class Agent(abc.ABC):
         with torch.autocast(self.device, torch.bfloat16, enabled=half, cache_enabled=False):
             return network(stacks).float()
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def _store_and_decide(self) -> Tensor:
         slots = self.ring.add()
         decided = self._policy(self.ring.stacks(slots))

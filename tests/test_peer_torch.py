@@ -120,3 +120,21 @@ def test_fused_adam_on_channels_last_weights_makes_plain_adams_step():
     torch.optim.Adam(twin.parameters(), 3e-3, eps=1e-4, foreach=False).step()
     for plain, fused in pairs:
         assert_allclose(plain.detach(), fused.detach(), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings"), [("ppo", SMALL | {"rollout": 4}), ("dqn", DQN | RICH)]
+)
+def test_nothing_is_read_that_would_make_a_gpus_host_wait(preset, settings):
+    agent = make(preset, settings | {"clip_grad_norm": 1})
+    seen = set()
+
+    class Listing(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            seen.add(operation.overloadpacket.__name__)
+            return operation(*args, **kwargs or {})
+
+    with Listing():
+        score(agent, 12)
+    assert "_fused_adam_" in seen
+    assert not seen & {"_local_scalar_dense", "nonzero", "is_nonzero", "masked_select"}
