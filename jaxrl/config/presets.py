@@ -409,7 +409,7 @@ _PQN = {
     "overlap": True,
     "life_ends_return": True,
     "fire_on_reset": False,
-    "norm": "layer",
+    "norm": "layer-all",
     "init": "he",
     "rollout": 32,
     "epochs": 2,

@@ -76,10 +76,10 @@ class NetworkConfig(Section):
     head_dense: tuple[int, ...] = setting(
         (), "further dense layers in each stream of the head", least=1, most=_WIDEST
     )
-    norm: Literal["none", "layer", "batch"] = setting(
+    norm: Literal["none", "layer", "batch", "layer-all"] = setting(
         "none",
         "layer norm follows each of --dense; batch norm each of --convs or --mlp, or the first "
-        "convolution in each stage of --impala",
+        "convolution in each stage of --impala; layer-all is layer norm in all those places",
     )
     pixels: Literal["scaled", "centered", "foreground", "motion"] = setting(
         "scaled",

@@ -47,7 +47,8 @@ class Torso(nn.Module):
             x = jnp.concatenate([x, beside.astype(x.dtype)], axis=1)
         for i, width in enumerate(config.dense):
             x = dense(config, width, f"dense{i}", config.noisy)(x, mode)
-            x = nn.relu(nn.LayerNorm(name=f"layer_norm{i}")(x) if config.norm == "layer" else x)
+            normed = config.norm in ("layer", "layer-all")
+            x = nn.relu(nn.LayerNorm(name=f"layer_norm{i}")(x) if normed else x)
         return x
 
     def _encode_fields(self, stacks: jax.Array, mode: Mode) -> jax.Array:
@@ -74,7 +75,7 @@ class Torso(nn.Module):
             return x.reshape(len(stacks), -1)
         x = self._scale(stacks, background).reshape(len(stacks), -1)
         for i, width in enumerate(config.mlp):
-            x, norm = dense(config, width, f"mlp{i}")(x, mode), self._batch_norm(i, mode)
+            x, norm = dense(config, width, f"mlp{i}")(x, mode), self._norm(i, mode)
             x = nn.relu(norm(x, -1) if norm else x)
         return x
 
@@ -113,23 +114,29 @@ class Torso(nn.Module):
                     f"frames of {height}x{width} are too small for --convs "
                     f"{','.join(config.convs)}: {advice} or use smaller kernels"
                 )
-            x = conv(x, self._batch_norm(i, mode))
+            x = conv(x, self._norm(i, mode))
         return x
 
     def _impala(self, stacks: jax.Array, background: jax.Array | None, mode: Mode) -> jax.Array:
         x = _as_channels(self._scale(stacks, background))
         for i, channels in enumerate(stage_channels(self.config.impala)):
-            x = Stage(self.config, channels, name=f"stage{i}")(x, self._batch_norm(i, mode))
+            x = Stage(self.config, channels, name=f"stage{i}")(x, self._norm(i, mode))
         return nn.relu(x)
 
-    def _batch_norm(self, index: int, mode: Mode) -> Callable[[jax.Array, int], jax.Array] | None:
-        """A function of an array and its channels' axis, if the settings ask for batch norm."""
+    def _norm(self, index: int, mode: Mode) -> Callable[[jax.Array, int], jax.Array] | None:
+        """A function of an array and its channels' axis, if the first layers have a norm."""
 
-        def norm(x: jax.Array, channels: int) -> jax.Array:
+        def batch(x: jax.Array, channels: int) -> jax.Array:
             frozen, axis, name = mode is not Mode.LEARN, self.shards.axis, f"batch_norm{index}"
             return nn.BatchNorm(frozen, channels, 0.9, axis_name=axis, name=name, parent=self)(x)
 
-        return norm if self.config.norm == "batch" else None
+        def layer(x: jax.Array, channels: int) -> jax.Array:
+            name = f"early_norm{index}"
+            return nn.LayerNorm(
+                reduction_axes=channels, feature_axes=channels, name=name, parent=self
+            )(x)
+
+        return {"batch": batch, "layer-all": layer}.get(self.config.norm)
 
 
 def _as_channels(stacks: jax.Array) -> jax.Array:

@@ -11,6 +11,8 @@ from jaxrl.networks.context import Context
 from jaxrl.networks.cpu import winograd
 from jaxrl.networks.layers import Mode
 from jaxrl.networks.network import Network
+from jaxrl.networks.torso import Torso
+from jaxrl.shards import ALONE
 
 KEY = jax.random.PRNGKey(0)
 
@@ -21,6 +23,7 @@ KEY = jax.random.PRNGKey(0)
         ((19, 23), {"convs": "3@4/2,5@3/2"}),
         ((9, 8), {"convs": "3@4/2", "pixels": "centered"}),
         ((14, 15, 3), {"convs": "3@2/1,2@2/3", "norm": "batch"}),
+        ((14, 15), {"convs": "3@4/2,4@3/1", "norm": "layer-all"}),
         ((11, 7), {"convs": "3@4/2,2@3/1", "padding": "same"}),
         ((13, 10), {"convs": "3@3/1p2,2@2/1p3"}),
     ],
@@ -91,3 +94,12 @@ def test_without_cpu_tuning_a_network_has_forward_derivatives():
     forward = jax.jit(lambda params: jax.jvp(total, (params,), (params,))[1])(params)
     backward = optax.tree.vdot(jax.jit(jax.grad(total))(params), params)
     assert forward == pytest.approx(float(backward), rel=1e-4)
+
+
+def test_layer_all_normalises_each_position_over_its_channels():
+    stacks = np.random.default_rng(0).integers(256, size=(2, 3, 4, 5), dtype=np.uint8)
+    torso = Torso(NetworkConfig(convs="6@1/1", dense=(), norm="layer-all"), True, ALONE)
+    features, variables = torso.init_with_output(KEY, stacks, Mode.ACT)
+    y = np.moveaxis(stacks / 255, 1, -1) @ variables["params"]["conv0"]["kernel"][0, 0]
+    y = (y - y.mean(-1, keepdims=True)) / np.sqrt(y.var(-1, keepdims=True) + 1e-6)
+    assert_allclose(features, np.maximum(y, 0).reshape(2, -1), atol=1e-3)

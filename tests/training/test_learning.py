@@ -94,3 +94,19 @@ def test_ppo_solves_cartpole(tmp_path):
     train("ppo", game="CartPole-v1", out=tmp_path, **settings)
     assert np.mean([game["score"] for game in games_of(tmp_path)[-20:]]) >= 475
     assert max(logged(tmp_path, "explained_variance")) > 0.5
+
+
+PQN = {"num_envs": 16, "rollout": 8, "minibatches": 4, "learning_rate": 2e-3, "stack": 1}
+
+
+@pytest.mark.parametrize("part", [*PARTS, "popart", "rescale"])
+def test_pqn_learns_catch_with_every_head_and_target(part, tmp_path):
+    settings = PQN | PARTS.get(part, {"scale": part}) | {"mlp": 64, "dense": 64}
+    train("pqn", game="Catch", out=tmp_path, steps=40_000, overlap=False, **settings)
+    assert evaluate(tmp_path, 32).mean > 0.85
+
+
+def test_pqn_with_an_lstm_recalls(tmp_path):
+    settings = PQN | QUICK | {"rollout": 46, "learning_rate": 0.01, "q_lambda": 0.9}
+    settings |= {"steps": 150_000, "epsilon_steps": 10_000, "stop_at_score": 1}
+    assert train("pqn", out=tmp_path, **settings).score == 1

@@ -1,0 +1,235 @@
+"""The games are stepped while the device works, and a round of updates is one program."""
+
+import collections
+import threading
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+from jaxrl import JaxrlError
+from jaxrl.agents import AGENTS as KINDS
+from jaxrl.agents.interface import Clock
+from jaxrl.agents.staggered import Staggered
+from jaxrl.config.experiment import Config
+from jaxrl.devices import hosts
+from jaxrl.devices.programs import Programs
+from jaxrl.envs.games import Games
+from jaxrl.envs.toys import Catch
+from jaxrl.evaluate import evaluate
+from jaxrl.storage.arrays import read_arrays
+from jaxrl.train import resume, train
+from jaxrl.training.loop import Loop
+from jaxrl.training.meetings import counts_games
+from tests.helpers import (
+    AGENTS,
+    CATCH,
+    CLOCK,
+    KEY,
+    TINY,
+    VECTORS,
+    assert_same_arrays,
+    assert_same_run,
+    games_of,
+    lines_of,
+    mostly_slow,
+    newest,
+    one_emulator,
+    saved_step,
+    timeless,
+    weights_of,
+)
+from tests.training.test_failures import fail_on_call
+
+SMALL = TINY | {"game": "Catch"}
+OVERLAPPED = SMALL | {"overlap": True}
+
+
+@pytest.fixture
+def scanning(monkeypatch):
+    """From the call on, runs scan their rounds as they would on an accelerator."""
+
+    def programs(config):
+        made = Programs(config)
+        made.scans = True
+        return made
+
+    return lambda: monkeypatch.setattr("jaxrl.training.launch.Programs", programs)
+
+
+@pytest.mark.parametrize("agent", mostly_slow(AGENTS, ["dqn"], ["r2d2", "pqn", "ppo-lstm"]))
+def test_scanned_and_single_updates_give_the_same_weights(agent, scanning, tmp_path):
+    settings = SMALL | AGENTS[agent] | {"steps": 200, "update_period": 1, "learning_rate": 1e-3}
+    single = train(out=tmp_path / "single", **settings).folder
+    scanning()
+    scanned = train(out=tmp_path / "scanned", **settings).folder
+    # XLA may fuse a loop's body differently, which changes the rounding.
+    chex.assert_trees_all_close(weights_of(single), weights_of(scanned), rtol=1e-3, atol=2e-5)
+    assert timeless(games_of(single)) == timeless(games_of(scanned))
+    lines = [timeless(lines_of(run / "metrics.jsonl"))[-1] for run in (single, scanned)]
+    assert lines[0]["updates"] >= 36
+    chex.assert_trees_all_close(*lines, rtol=1e-2, atol=1e-5)
+
+
+@pytest.mark.parametrize("agent", mostly_slow(["dqn", "pqn"], ["dqn"]))
+@pytest.mark.parametrize("updates", [2, 40])
+def test_a_round_is_one_dispatch_however_long(agent, updates, scanning, tmp_path, monkeypatch):
+    advance, by_step = Loop._advance, []
+
+    def counted(loop):
+        calls, programs = collections.Counter(), loop._programs
+
+        def count(name, program):
+            return lambda *arguments: calls.update([name]) or program(*arguments)
+
+        with monkeypatch.context() as patch:
+            for name in ("collect", "lead", "follow", "ready", "prepare", "learn"):
+                patch.setattr(programs, name, count(name, getattr(programs, name)))
+            round_of = programs.round
+            patch.setattr(programs, "round", lambda n: count("round", round_of(n)))
+            advance(loop)
+        by_step.append(calls)
+
+    scanning()
+    monkeypatch.setattr(Loop, "_advance", counted)
+    many = (
+        {"updates": updates, "update_period": 4}
+        if agent == "dqn"
+        else {"agent": "pqn", "epochs": 5 * updates}
+    )
+    train(out=tmp_path, **OVERLAPPED | many | {"steps": 200})
+    expected = {"lead": 10, "follow": 10, "round": 10} | ({"prepare": 2} if agent == "pqn" else {})
+    assert sum(by_step[-10:], collections.Counter()) == expected
+    assert lines_of(tmp_path / "metrics.jsonl")[-1]["updates"] >= 25 * updates
+
+
+def test_one_half_is_acted_for_while_the_other_is_stepped(tmp_path, monkeypatch):
+    step, both = Games.step, threading.Barrier(2, timeout=60)
+
+    def together(games, actions):
+        both.wait()  # which could not return if the halves took turns
+        return step(games, actions)
+
+    monkeypatch.setattr(Games, "step", together)
+    assert train(out=tmp_path, **OVERLAPPED | {"steps": 40}).steps == 40
+
+
+def test_each_game_gets_its_own_action_and_its_own_lane(tmp_path):
+    # With no exploring and no learning, the driver is all that differs.
+    settings = SMALL | {"epsilon_start": 0, "epsilon_final": 0, "warmup": 239, "steps": 200}
+    runs = [train(out=tmp_path / str(on), overlap=on, **settings).folder for on in (False, True)]
+    assert len({game["score"] for game in games_of(runs[0])}) > 1
+    assert timeless(games_of(runs[0])) == timeless(games_of(runs[1]))
+    for part in ("replay", "games"):
+        assert_same_arrays(*(read_arrays(newest(run / "checkpoints") / part) for run in runs))
+
+
+@pytest.mark.parametrize(
+    ("agent", "devices"),
+    mostly_slow([("dqn", 1), ("r2d2", 1), ("ppo-lstm", 1), ("pqn", 2)], [("dqn", 1)]),
+)
+def test_an_overlapped_run_resumes_exactly(agent, devices, tmp_path):
+    settings = OVERLAPPED | AGENTS[agent] | {"steps": 800, "devices": devices}
+    whole = train(out=tmp_path / "whole", **settings).folder
+    parts = train(out=tmp_path / "parts", **settings | {"steps": 500}).folder
+    assert_same_run(whole, resume(parts, steps=800).folder)
+
+
+@one_emulator
+def test_so_it_does_on_atari_in_the_middle_of_a_round(emulator, tmp_path):
+    settings = TINY | AGENTS["pqn"] | {"game": "Breakout", "emulator": emulator, "overlap": True}
+    settings |= {"sticky": 0.25, "rollout": 8, "epsilon_steps": 999, "steps": 1600}
+    whole = train("pqn", out=tmp_path / "whole", **settings).folder
+    parts = train("pqn", out=tmp_path / "parts", **settings | {"steps": 900}).folder
+    assert_same_run(whole, resume(parts, steps=1600).folder)
+
+
+def test_a_half_that_fails_costs_the_games_in_progress_and_no_more(tmp_path, capsys):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="lost"):
+        fail_on_call(patch, Catch, "step", 250, RuntimeError("lost"))
+        train(out=tmp_path, **OVERLAPPED | {"save_every": 0})
+    assert 240 < saved_step(tmp_path) < 400
+    assert resume(tmp_path).steps == 400
+    assert "failed while others went on" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("rollout", "updates"), [(4, 8), (4, 6), (8, 3), (1, 5)])
+def test_a_staggered_round_has_all_its_updates_within_the_next_rollout(rollout, updates):
+    config = Config.of({"agent": "pqn", "num_envs": 2, "rollout": rollout, "epochs": updates})
+    staggered = Staggered(KINDS["pqn"](config, VECTORS))
+    steps = range(2 * rollout, 4 * rollout, 2)
+    plans = [staggered.plan(Clock(step - 2, 0), Clock(step, 0)) for step in steps]
+    assert sum(plan.updates for plan in plans) == updates
+    assert max(plan.updates for plan in plans) == -(-updates // rollout)
+    assert [plan.waits for plan in plans] == [True] + [False] * (rollout - 1)
+
+
+@pytest.mark.parametrize(("settings", "meetings"), [({}, 4), ({"epsilon_decay": 0.9}, 100)])
+def test_meetings_are_rare_unless_a_schedule_counts_games(
+    settings, meetings, tmp_path, monkeypatch
+):
+    share, calls = hosts.share_news, []
+    monkeypatch.setattr(hosts, "share_news", lambda *news: calls.append(1) or share(*news))
+    train(out=tmp_path, **OVERLAPPED | settings | {"log_every": 400, "save_every": 0})
+    assert len(calls) == meetings
+    assert [game["step"] for game in games_of(tmp_path)[:5]] == [28] * 4 + [60]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"replay": "prioritized"},
+        {"replay": "prioritized", "importance_games": 5},
+        {"epsilon_schedule": "ladder"},
+        {"epsilon_schedule": "sine"},
+        {"epsilon_decay": 0.9},
+        {"warmup_games": 3},
+        {"period_unit": "games"},
+        {"max_repeats": 2},
+    ],
+    ids=str,
+)
+def test_counts_games_knows_what_the_agent_reads(settings):
+    config = Config.of(SMALL | settings)
+    agent = KINDS["dqn"](config, VECTORS)
+    learner, memory = jax.eval_shape(agent.init_learner, KEY), jax.eval_shape(agent.init_memory)
+
+    def work(games, learner, memory):
+        clock = CLOCK._replace(games=games)
+        return agent.learn(learner, memory, clock), agent.schedules(clock)
+
+    lowered = jax.jit(work).lower(np.float32(0), learner, memory)
+    reads = 0 in lowered._lowering.compile_args["kept_var_idx"]
+    plans = {agent.plan(Clock(900, 0), Clock(904, games)) for games in (0, 9)}
+    assert counts_games(config) == (reads or len(plans) > 1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"num_envs": 3}, "multiple of --overlap's halves"), ({"workers": 2}, "--no-overlap")],
+)
+def test_what_cannot_overlap_is_refused(settings, message, tmp_path):
+    with pytest.raises(JaxrlError, match=message):
+        train(out=tmp_path / "run", **OVERLAPPED | settings)
+
+
+ON_POLICY = {"stack": 1, "num_envs": 32, "rollout": 8, "steps": 60_000, "learning_rate": 2e-3}
+ON_POLICY |= {"mlp": 64, "dense": 64, "minibatches": 4, "log_every": 10_000}
+LEARNERS = {
+    "dqn-gpu": CATCH
+    | {"num_envs": 16, "batch_size": 64, "update_period": 8, "replay_size": 20_000},
+    "ppo-gpu": ON_POLICY,
+    "pqn": ON_POLICY,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", LEARNERS)
+def test_the_gpu_presets_learn_catch_scanned_and_overlapped(preset, scanning, tmp_path):
+    scanning()
+    settings = {"mlp": 64, "dense": 64, "learning_rate": 2e-3} | LEARNERS[preset]
+    train(preset, game="Catch", out=tmp_path, **settings)
+    assert np.mean([game["score"] for game in games_of(tmp_path)[:100]]) < -0.4
+    assert evaluate(tmp_path, 32).mean > 0.85
