@@ -145,10 +145,10 @@ def _flop(program: Any, *arguments: Any) -> float:
 
 
 def _hollow(program: Any, *states: int) -> Callable:
-    """It returns the arguments at `states` as they are, and zeros for the other results."""
+    """It returns the arguments at `states` as they are, and ones for the other results."""
 
     def nothing(*arguments: Any) -> tuple:
         rest = jax.eval_shape(program, *arguments)[len(states) :]
-        return *(arguments[i] for i in states), *jax.tree.map(jnp.zeros_like, rest)
+        return *(arguments[i] for i in states), *jax.tree.map(jnp.ones_like, rest)
 
     return jax.jit(nothing, donate_argnums=states, keep_unused=True)
