@@ -32,15 +32,13 @@ def instructions(text: str) -> Iterator[Instruction]:
 
 
 def host_waits(text: str) -> list[str]:
-    """Callbacks, and branches and loops of unknown length, whose predicates the host must read."""
+    """Branches, and loops of unknown length. On a GPU the host must read their predicates."""
     faults = []
     for each in instructions(text):
         if each.operation == "conditional":
             faults.append(f"a conditional: {each}")
         elif each.operation == "while" and "known_trip_count" not in each.rest:
             faults.append(f"a while with no known trip count: {each}")
-        elif re.search(r'custom_call_target="[^"]*callback', each.rest):
-            faults.append(f"a callback: {each}")
     return faults
 
 

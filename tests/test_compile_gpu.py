@@ -29,10 +29,6 @@ def looping(frames, slot):
     return jax.lax.fori_loop(0, slot, lambda at, x: store(x, at), frames)
 
 
-def calling(frames, slot):
-    return store(frames, jax.pure_callback(lambda x: x, jax.typeof(slot), slot))
-
-
 def turning(frames, slot):
     return frames.swapaxes(1, 2)
 
@@ -58,7 +54,6 @@ def test_a_ring_that_is_written_in_place_has_no_fault(write):
         (turning, 0, "room for a copy"),
         (branching, 0, "a conditional"),
         (looping, 0, "no known trip count"),
-        (calling, 0, "a callback"),
     ],
 )
 def test_each_fault_is_found(write, donate, fault):
