@@ -13,7 +13,7 @@ from jaxrl.registry import Part
 from jaxrl.replay import ring as rings
 from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.ring import Ring, Row
-from jaxrl.replay.shifts import random_shifts
+from jaxrl.replay.shifts import augment
 from jaxrl.settings import Sections, check_divides
 from jaxrl.shards import ALONE, Shards
 
@@ -47,12 +47,12 @@ class Batch(NamedTuple):
     Valid only if `Layout.stack` is two or more, since the row before a stack may be overwritten.
     """
 
-    def shifted(self, key: jax.Array, most: int) -> "Batch":
-        """With each state's picture, and apart from it each next state's, moved at random."""
+    def shifted(self, key: jax.Array, most: int, noise: float = 0) -> "Batch":
+        """With each state's picture, and apart from it each next state's, augmented at random."""
         one, other = jax.random.split(key)
         return self._replace(
-            stacks=random_shifts(self.stacks, one, most),
-            next_stacks=random_shifts(self.next_stacks, other, most),
+            stacks=augment(self.stacks, one, most, noise),
+            next_stacks=augment(self.next_stacks, other, most, noise),
         )
 
 

@@ -18,7 +18,7 @@ from jaxrl.replay.config import ReplayConfig
 from jaxrl.replay.prioritized import Indices, Memory, Prioritized, PriorityConfig
 from jaxrl.replay.ring import Row, Trajectory
 from jaxrl.replay.sampler import Layout, Window, read_window
-from jaxrl.replay.shifts import random_shifts
+from jaxrl.replay.shifts import augment
 from jaxrl.settings import Section, Sections, setting
 from jaxrl.shards import ALONE, Shards
 
@@ -57,9 +57,9 @@ class SequenceBatch(NamedTuple):
     weights: jax.Array
     """[B], importance weights."""
 
-    def shifted(self, key: jax.Array, most: int) -> "SequenceBatch":
-        """With each sequence's pictures moved at random, all by the same amount."""
-        stacks = jax.vmap(lambda step: random_shifts(step, key, most))(self.trajectory.stacks)
+    def shifted(self, key: jax.Array, most: int, noise: float = 0) -> "SequenceBatch":
+        """With each sequence's pictures augmented at random, all alike."""
+        stacks = jax.vmap(lambda step: augment(step, key, most, noise))(self.trajectory.stacks)
         return self._replace(trajectory=self.trajectory._replace(stacks=stacks))
 
 

@@ -1,4 +1,4 @@
-"""Random shifts (Kostrikov et al. 2021): each replayed picture moves by a few pixels."""
+"""Each replayed picture moves a few pixels and changes its brightness (Kostrikov et al. 2021)."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,23 +14,44 @@ from jaxrl.settings import Section, setting
 
 @dataclass(frozen=True)
 class ShiftConfig(Section):
-    """Random shifts."""
+    """Augmenting replayed pictures."""
 
     shift: int = setting(0, "most pixels by which a replayed picture moves", least=0, most=100)
+    intensity_noise: float = setting(
+        0.0, "deviation of a random factor on each replayed picture", least=0, below=0.5
+    )
+
+    @property
+    def chosen(self) -> str:
+        """The flag that asks for augmentation, if any does."""
+        return "--shift" if self.shift else "--intensity-noise" * bool(self.intensity_noise)
 
 
 class Shifts(Part):
-    """The settings and the check of `random_shifts`."""
+    """The settings and the check of `augment`."""
 
     sections = (ShiftConfig,)
 
     @classmethod
     def check(cls, config: Any) -> None:
-        if config[ShiftConfig].shift and config.network.has_background:
+        if (chosen := config[ShiftConfig].chosen) and config.network.has_background:
             raise JaxrlError(
-                f"--shift moves a picture off the background that --pixels {config.network.pixels} "
-                "subtracts: use --pixels centered or scaled"
+                f"{chosen} takes a picture off the background that --pixels "
+                f"{config.network.pixels} subtracts: use --pixels centered or scaled"
             )
+
+
+def augment(stacks: jax.Array, key: jax.Array, most: int, noise: float) -> jax.Array:
+    """Shift each of [B, stack, H, W, ...], and multiply it by 1 + noise · clip(N(0, 1), ±2).
+
+    With noise the result is float32, and is not clipped to a byte's range.
+    """
+    if most:
+        stacks = random_shifts(stacks, key, most)
+    if not noise:
+        return stacks
+    draws = jax.random.normal(jax.random.fold_in(key, 1), (len(stacks),) + (1,) * (stacks.ndim - 1))
+    return stacks * (1 + noise * jnp.clip(draws, -2, 2))
 
 
 def random_shifts(stacks: jax.Array, key: jax.Array, most: int) -> jax.Array:

@@ -14,8 +14,9 @@ from jaxrl.agents.optimizer import Optimizer
 from jaxrl.agents.q.annealing import Annealing
 from jaxrl.envs.step import Spec
 from jaxrl.replay.ring import Trajectory
+from jaxrl.replay.sampler import Batch
 from jaxrl.replay.sequences import SequenceBatch
-from jaxrl.replay.shifts import random_shifts
+from jaxrl.replay.shifts import augment, random_shifts
 from tests.agents.test_dqn import make, q_values, random_batch
 from tests.helpers import CLOCK, KEY, VECTORS, random_steps, section_config, shaken
 
@@ -41,15 +42,33 @@ def test_a_sequence_is_shifted_alike_at_every_step():
     assert len(np.unique(found[0], axis=0)) > 5
 
 
-def test_the_learner_sees_shifted_pictures_only_if_asked():
+def test_intensity_noise_is_one_clipped_normal_factor_for_a_whole_stack():
+    stacks = np.full((20_000, 2, 2, 2), 250, np.uint8)
+    factors = np.asarray(augment(stacks, KEY, 0, 0.05)).reshape(20_000, -1) / 250
+    assert (factors == factors[:, :1]).all()
+    assert (factors.min(), factors.max()) == pytest.approx((0.9, 1.1))
+    # A normal variable that is clipped to ±2 has a deviation of 0.9594.
+    assert (factors.mean(), factors.std()) == pytest.approx((1, 0.05 * 0.9594), abs=1e-3)
+
+
+def test_intensity_differs_between_a_transitions_states_but_not_along_a_sequence():
+    stacks = np.ones((3, 20, 1, 2, 2), np.uint8)
+    batch = Batch(stacks[0], None, None, stacks[0], None, None).shifted(KEY, 0, 0.1)
+    assert np.ptp(batch.stacks) and np.ptp(batch.next_stacks)
+    assert not np.allclose(batch.stacks, batch.next_stacks)
+    batch = SequenceBatch(Trajectory(stacks, None, None), None, None, None).shifted(KEY, 0, 0.1)
+    assert np.ptp(found := np.asarray(batch.trajectory.stacks)) and (found == found[0]).all()
+
+
+def test_the_learner_sees_augmented_pictures_only_if_asked():
     spec, losses = Spec((6, 6), np.dtype(np.uint8), 3), []
-    for shift in (0, 2):
-        agent, learner = make(spec, convs="2@3/3", shift=shift, cpu_tuning=False)
+    for settings in ({}, {"shift": 2}, {"intensity_noise": 0.1}):
+        agent, learner = make(spec, convs="2@3/3", cpu_tuning=False, **settings)
         memory, observe = agent.init_memory(), jax.jit(agent.observe)
         for step in random_steps(20, 1, spec):
             memory = observe(memory, step, Decision(np.int32([0]), None))
         losses.append(jax.jit(agent.learn)(shaken(learner), memory, CLOCK)[2]["loss"])
-    assert losses[0] != losses[1]
+    assert len(set(map(float, losses))) == 3
 
 
 def test_durations_follow_the_zeta_law_and_a_new_game_ends_them():

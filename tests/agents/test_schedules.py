@@ -60,6 +60,14 @@ def test_exploration_can_wait_before_it_falls(steps, epsilon):
     assert exploration.epsilon(config, Clock(steps, 0).as_floats(), 0, ()) == pytest.approx(epsilon)
 
 
+@pytest.mark.parametrize(("steps", "epsilon"), [(0, 1), (100, 0.4943), (299, 0.24023), (300, 0)])
+def test_exploration_can_fall_exponentially_and_then_stop(steps, epsilon):
+    settings = {"epsilon_steps": 100, "epsilon_final": 0.2, "epsilon_until": 300}
+    config = ExplorationConfig(epsilon_schedule="exponential", **settings)
+    found = exploration.epsilon(config, Clock(steps, 0).as_floats(), 0, ())
+    assert found == pytest.approx(epsilon, abs=1e-4)
+
+
 def first_step(grads, steps=0.0, **settings):
     optimizer = Optimizer(OptimizerConfig(**{"learning_rate": 1} | settings))
     params = jnp.zeros(len(grads))

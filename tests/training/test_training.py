@@ -96,6 +96,8 @@ def test_every_preset_trains_resumes_and_evaluates(preset, tmp_path):
     small = TINY | {"max_game_steps": 80, "updates": 2, "steps": 480, "replay_size": 800}
     small |= {"update_period": 1 if "balanced" in preset else 40, "head_dense": (), "rollout": 10}
     small |= {"cpu_tuning": False}  # which is slow to compile
+    if "impala" in PRESETS[preset].settings:
+        small |= {"impala": 0.125}
     if "lstm" in PRESETS[preset].settings:
         small |= SEQUENCES | {"lstm": 8}
     train(preset, out=tmp_path, **small)

@@ -85,8 +85,8 @@ class QLearning(Agent):
         self.head: Head = HEADS[config[QConfig].head](config)
         self.target_rule: Target = TARGETS[config[QConfig].target](config)
         self.annealing = Annealing(config)
-        if config[ShiftConfig].shift and not spec.is_image:
-            raise JaxrlError(f"--shift moves pictures, and {config.env.game} shows none alone")
+        if (flag := config[ShiftConfig].chosen) and not spec.is_image:
+            raise JaxrlError(f"{flag} acts on pictures, and {config.env.game} shows none alone")
         layout = Layout(
             self._depth(), config.returns.n_step, self.head.horizon, self.annealing.n_step
         )
@@ -288,8 +288,10 @@ class QLearning(Agent):
         """A batch under the present n and γ, with any shifts, and its indices."""
         batch, indices = self.sampler.sample(memory, key, *clock)
         window = batch.window._replace(discount=self.annealing.discount(clock.steps))
-        batch, most = batch._replace(window=window), self.config[ShiftConfig].shift
-        return batch.shifted(jax.random.fold_in(key, 1), most) if most else batch, indices
+        batch, extent = batch._replace(window=window), self.config[ShiftConfig]
+        if extent.chosen:
+            batch = batch.shifted(jax.random.fold_in(key, 1), extent.shift, extent.intensity_noise)
+        return batch, indices
 
     def _average_target(self, target: Weights, online: Weights) -> Weights:
         """θ' ← (1 − τ) θ' + τ θ, under the online network's statistics."""
