@@ -1,11 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The CUDA build that suits any NVIDIA driver here. `make train GPU_EXTRA=` installs none.
+GPU_EXTRA ?= $(shell $(BIN)/python -m jaxrl.devices.nvidia)
 export GAME
 
 .PHONY: train test test-slow test-all test-wheel lint docs
 
 train: $(VENV)/.installed
+	@$(foreach extra,$(GPU_EXTRA),$(MAKE) --silent $(VENV)/.installed-gpu-$(extra))
 	$(BIN)/python -m jaxrl.train $(if $(GAME),--game "$$GAME") $(ARGS)
 
 test: $(VENV)/.installed-dev
@@ -37,6 +40,12 @@ $(BIN)/python:
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	@echo "Installing into $(VENV), which takes a minute or two and about 2 GB."
 	$(BIN)/python -m pip install --quiet -e ".[envpool]" || $(BIN)/python -m pip install --quiet -e .
+	touch $@
+
+$(VENV)/.installed-gpu-%: $(VENV)/.installed
+	@echo "Installing the extra $* for this machine's GPU, which takes a few GB more."
+	$(BIN)/python -m pip install --quiet -e ".[$*]" || \
+		{ echo "To train without the GPU, run make train GPU_EXTRA=" >&2; exit 1; }
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed

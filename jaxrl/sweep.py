@@ -35,6 +35,7 @@ def sweep(
     jobs: int | str | None = None,
     task_index: int | str | None = None,
     quiet: bool = False,
+    runs_per_gpu: int | str | None = None,
     **settings: Any,
 ) -> SweepResult:
     """Do what `python -m jaxrl.sweep` does, and return the result.
@@ -52,6 +53,7 @@ def sweep(
         jobs: the most runs at once; by default as many as fit.
         task_index: train only this run of the grid. It reports only if no other is left.
         quiet: show warnings only.
+        runs_per_gpu: the most runs that share a GPU; by default up to 4, as they fit.
         settings: as for `train`. A list of single values varies one: `n_step=[1, 3]`.
 
     Raises:
@@ -59,6 +61,7 @@ def sweep(
         KeyboardInterrupt: after Ctrl-C, once the runs are saved. SIGTERM gives `SystemExit`.
     """
     most = None if jobs is None else count("jobs", jobs)
+    per_gpu = None if runs_per_gpu is None else count("runs_per_gpu", runs_per_gpu, most=64)
     task = None if task_index is None else count("task_index", task_index, least=0)
     for name, values in {"preset": preset, "game": games, "seed": seeds}.items():
         if values is not None:
@@ -72,7 +75,7 @@ def sweep(
 
     with warning_once():
         grid = Grid(None if config is None else Path(config).expanduser(), settings, vary or {})
-        return run_sweep(grid, SweepFolder(Path(out)), most, task, quiet)
+        return run_sweep(grid, SweepFolder(Path(out)), most, task, quiet, per_gpu)
 
 
 def report(
@@ -164,6 +167,7 @@ def _parser(argv: Sequence[str] | None = ()) -> Parser:
     add("--vary", nargs="+", action="append", metavar=("NAME", "VALUE"), help="a setting's values")
     add("--config", metavar="FILE.toml", help="fixed settings, named as the flags are")
     add("--jobs", metavar="N", help="the most runs at once; by default as many as fit")
+    add("--runs-per-gpu", metavar="N", help="the most that share a GPU; by default up to 4")
     add("--task-index", metavar="I", help="train only run I, counted from 0, as in a job array")
     add("--quiet", action="store_true", help="show warnings only")
     about = "With --report, --out is the report's folder, and --games and --steps narrow it."

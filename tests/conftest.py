@@ -2,6 +2,7 @@ import copy
 import gc
 import os
 import shutil
+import sys
 import tempfile
 
 import jax
@@ -16,6 +17,8 @@ from tests.helpers import TINY
 def pytest_configure(config):
     # Most of the suite's time is compilation, and its workers and commands repeat each other's.
     settings = {"jax_num_cpu_devices": 2, "jax_persistent_cache_min_compile_time_secs": 0}
+    # `make train` may have installed CUDA, and the pinned numbers are a CPU's.
+    settings["jax_platforms"] = os.environ.get("JAX_PLATFORMS") or "cpu"
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         settings["jax_compilation_cache_dir"] = cache = tempfile.mkdtemp(prefix="jaxrl-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
@@ -93,3 +96,21 @@ def run(catch_run, tmp_path):
 def pong_run(tmp_path_factory):
     out = tmp_path_factory.mktemp("pong") / "run"
     return train(out=out, max_game_steps=70, **TINY).folder
+
+
+@pytest.fixture
+def nvidia_smi(tmp_path, monkeypatch):
+    """Call it with what a stand-in on PATH is to print for a query of driver, capability, mode."""
+    if sys.platform != "linux":
+        pytest.skip("JAX uses NVIDIA's driver only on Linux")
+    (folder := tmp_path / "driver").mkdir()
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    for name in ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"):
+        monkeypatch.delenv(name, raising=False)
+
+    def answer(text, status=0):
+        (folder / "nvidia-smi").write_text(f"#!/bin/sh\necho '{text}'\nexit {status}\n")
+        (folder / "nvidia-smi").chmod(0o755)
+
+    answer("580.65.06, 9.0, Default")
+    return answer

@@ -20,14 +20,28 @@ class Cluster(NamedTuple):
     coordinator: str = ""
     hosts: int = 1
     rank: int = 0
+    local_rank: int | None = None
+    """Among the tasks on this machine, if Slurm says."""
+
+    def own_gpus(self, each: int) -> list[int] | None:
+        """This task's `each` of the GPUs that its machine's tasks all see. None is all of them."""
+        if self.local_rank is None or os.environ.get("JAX_LOCAL_DEVICE_IDS"):
+            return None
+        own = list(range(self.local_rank * each, (self.local_rank + 1) * each))
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        # Under --gpus-per-task, Slurm shows a task only its own.
+        return None if visible is not None and own[-1] > visible.count(",") else own
 
 
 def take_cluster(options: dict[str, Any]) -> Cluster:
     """Remove `OPTIONS` from `options`, and read them. Flags beat Slurm's variables."""
     address, hosts, rank, slurm = (options.pop(name, None) for name in OPTIONS)
+    local_rank = None
     if slurm is not None and parse("slurm", slurm, bool):
         given = address, hosts, rank
         address, hosts, rank = (b if a is None else a for a, b in zip(given, _slurm(), strict=True))
+        if local := os.environ.get("SLURM_LOCALID"):
+            local_rank = count("slurm", local, least=0)
     if address is None and hosts is None and rank is None:
         return Cluster()
     if address is None or hosts is None or rank is None:
@@ -36,7 +50,7 @@ def take_cluster(options: dict[str, Any]) -> Cluster:
     if not match or not 0 < int(match[1]) < 2**16:
         raise JaxrlError(f"--coordinator must be HOST:PORT, such as node1:29500, not {address!r}")
     hosts = count("num_hosts", hosts, most=4096)
-    return Cluster(address, hosts, count("host_index", rank, least=0, most=hosts - 1))
+    return Cluster(address, hosts, count("host_index", rank, least=0, most=hosts - 1), local_rank)
 
 
 def _slurm() -> tuple[str, str, str]:

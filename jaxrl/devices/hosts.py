@@ -25,12 +25,20 @@ from jaxrl.settings import flag
 
 _JOIN_SECONDS, _HEARTBEAT_SECONDS, _LEAVE_SECONDS = 300, 60, 30
 _LOOPBACK = ("localhost:", "127.", "[::1]")
+# JAX cannot leave a cluster and join again, so the process stays in the first until it ends.
+_membership: list[Cluster] = []
 
 
 @contextlib.contextmanager
 def joined(cluster: Cluster, config: Config) -> Iterator[None]:
     """Be one of the cluster's hosts, all with this config, for the span of this block."""
     request_devices(config.driver, cluster.hosts)  # before anything starts JAX
+    if _membership and cluster != _membership[0]:
+        raise JaxrlError(
+            f"this process has joined the hosts at {_membership[0].coordinator}, and JAX cannot "
+            "leave them: give the same --coordinator, --num-hosts and --host-index again, or "
+            "start a new process"
+        )
     if cluster.hosts == 1:
         yield
         return
@@ -39,9 +47,11 @@ def joined(cluster: Cluster, config: Config) -> Iterator[None]:
             f"--devices ({config.driver.devices}) counts over all hosts, so it must be a multiple "
             f"of --num-hosts ({cluster.hosts})"
         )
-    # JAX's handler would take SIGTERM from the run, which saves on it.
-    with _jax_option("jax_enable_preemption_service", False):
-        _connect(cluster)
+    if not _membership:
+        # JAX's handler would take SIGTERM from the run, which saves on it.
+        with _jax_option("jax_enable_preemption_service", False):
+            _connect(cluster, config.driver.devices // cluster.hosts)
+        _membership.append(cluster)
     # On JAX 0.12, CPU hosts that resumed from cached programs have hung in a collective.
     cached = jax.config.values["jax_enable_compilation_cache"] and jax.default_backend() != "cpu"
     try:
@@ -135,7 +145,7 @@ def _jax_option(name: str, value: bool) -> Iterator[None]:
         jax.config.update(name, before)
 
 
-def _connect(cluster: Cluster) -> None:
+def _connect(cluster: Cluster, devices: int) -> None:
     # JAX aborts the process if it cannot listen or connect, so both are tried here first.
     host, _, port = cluster.coordinator.rpartition(":")
     address, local = (host.strip("[]"), int(port)), cluster.coordinator.startswith(_LOOPBACK)
@@ -154,6 +164,7 @@ def _connect(cluster: Cluster) -> None:
             cluster.coordinator,
             cluster.hosts,
             cluster.rank,
+            local_device_ids=cluster.own_gpus(devices),
             cluster_detection_method="deactivate",
             initialization_timeout=_JOIN_SECONDS,
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,

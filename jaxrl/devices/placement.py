@@ -10,12 +10,13 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.agents.config import DriverConfig
+from jaxrl.devices import nvidia
 from jaxrl.errors import JaxrlError
 from jaxrl.shards import AXIS
 
 WHOLE, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 
-_EXTRAS = {"gpu": "cuda", "tpu": "tpu"}
+_TPU_ADVICE = 'If this machine has one, pip install ".[tpu]" in the jaxrl clone'
 
 
 def keep_to_cpu() -> None:
@@ -38,12 +39,10 @@ class Placement:
         try:
             found = jax.devices(None if config.device == "auto" else config.device)
         except RuntimeError:
-            if config.device not in _EXTRAS:
+            if config.device not in ("gpu", "tpu"):
                 raise
-            raise JaxrlError(
-                f"--device {config.device}: JAX sees none. If this machine has one, pip install "
-                f'".[{_EXTRAS[config.device]}]" in the jaxrl clone'
-            ) from None
+            advice = nvidia.advice() if config.device == "gpu" else _TPU_ADVICE
+            raise JaxrlError(f"--device {config.device}: JAX sees none. {advice}") from None
         self.platform = platform = found[0].platform
         by_host = collections.defaultdict(list)
         for device in found:

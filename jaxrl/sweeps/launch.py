@@ -13,11 +13,17 @@ from jaxrl.sweeps.probe import probe
 from jaxrl.sweeps.reporting import write_report
 from jaxrl.sweeps.results import SweepResult
 from jaxrl.sweeps.scheduler import Scheduler
+from jaxrl.sweeps.sharing import share_gpus
 from jaxrl.sweeps.status import is_finished
 
 
 def run_sweep(
-    grid: Grid, folder: SweepFolder, jobs: int | None, task: int | None, quiet: bool
+    grid: Grid,
+    folder: SweepFolder,
+    jobs: int | None,
+    task: int | None,
+    quiet: bool,
+    runs_per_gpu: int | None,
 ) -> SweepResult:
     """Check everything, and only then record the cells, train what is missing and report."""
     folder.check_usable()
@@ -37,6 +43,8 @@ def run_sweep(
     if missing or new or resized:
         findings, jobs = probe([*own, *new]), jobs or len(own)
         machine = Machine.here(findings)
+        sharing = share_gpus(own, findings, len(machine.cores), jobs, runs_per_gpu)
+        machine = dataclasses.replace(machine, sharing=sharing)
         needs = machine.needs(own, findings.replay, jobs)
         with folder.lock():
             # Checked again, as another process may have recorded cells meanwhile.

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import psutil
 
 from jaxrl.cores import core_count, usable_cores
+from jaxrl.devices import nvidia
 from jaxrl.devices.memory_limit import memory_limit
 from jaxrl.errors import JaxrlError
 from jaxrl.sweeps.cell import Cell
 from jaxrl.sweeps.probe import Findings
+from jaxrl.sweeps.sharing import Sharing
 
 # An allowance for all but replay: the libraries, the compiler, the network and the emulators.
 _CPU_RUN_BYTES, _ACCELERATED_RUN_BYTES = 1_500_000_000, 4_000_000_000
@@ -23,6 +25,8 @@ class Need(NamedTuple):
     cores: int
     accelerators: int
     memory: int
+    shared: bool = False
+    """Whether other runs may use its GPU."""
 
 
 class Share(NamedTuple):
@@ -32,6 +36,7 @@ class Share(NamedTuple):
     accelerators: list[str]
     memory: int
     variables: dict[str, str]
+    shared: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Machine:
     memory: int
     platform: str
     accelerators: list[str]
+    sharing: Sharing = Sharing()  # noqa: RUF009 (a tuple)
 
     @staticmethod
     def here(findings: Findings) -> "Machine":
@@ -74,9 +80,13 @@ class Machine:
     def allot(self, need: Need, taken: Collection[Share], memory: int) -> Share | None:
         """A share beside those `taken`, with `memory` bytes for all. A lone run always fits."""
         busy_cores = {core for share in taken for core in share.cores}
-        busy = {name for share in taken for name in share.accelerators}
+        load = dict.fromkeys(self.accelerators, 0)
+        for share in taken:
+            for name in share.accelerators:
+                load[name] += self._places(share)
+        roomy = [name for name in load if load[name] + self._places(need) <= self.sharing.runs]
         cores = [core for core in self.cores if core not in busy_cores][: need.cores]
-        names = [name for name in self.accelerators if name not in busy][: need.accelerators]
+        names = sorted(roomy, key=load.__getitem__)[: need.accelerators]
         if len(cores) < need.cores or len(names) < need.accelerators:
             return None
         if taken and need.memory + sum(share.memory for share in taken) > memory:
@@ -84,7 +94,13 @@ class Machine:
         variables = {} if names else {"JAX_PLATFORMS": "cpu"}
         if self.platform == "gpu":
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(names)
-        return Share(cores, names, need.memory, variables)
+        if need.shared:
+            variables[nvidia.fraction_variable()] = f"{self.sharing.fraction:.4f}"
+        return Share(cores, names, need.memory, variables, need.shared)
+
+    def _places(self, run: Need | Share) -> int:
+        """How many of a GPU's `sharing.runs` places a run fills."""
+        return 1 if run.shared else self.sharing.runs
 
     def _least(self, cell: Cell, replay: int) -> Need:
         driver = cell.config.driver
@@ -102,10 +118,12 @@ class Machine:
         if devices > (found := len(self.accelerators)):
             raise JaxrlError(f"--devices {devices}: JAX finds {found} {self.platform.upper()}(s)")
         # Only GPUs can be dealt out; a process takes every chip of any other kind.
-        return Need(cores, devices if self.platform == "gpu" else found, _ACCELERATED_RUN_BYTES)
+        taken = devices if self.platform == "gpu" else found
+        return Need(cores, taken, _ACCELERATED_RUN_BYTES, devices == 1 and self.sharing.runs > 1)
 
     def _copies(self, need: Need) -> int:
         limits = [len(self.cores) // need.cores, self.memory // need.memory]
         if need.accelerators:
-            limits.append(len(self.accelerators) // need.accelerators)
+            places = len(self.accelerators) * self.sharing.runs
+            limits.append(places // (need.accelerators * self._places(need)))
         return max(min(limits), 1)

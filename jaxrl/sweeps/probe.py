@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,10 @@ class Findings(NamedTuple):
     platform: str
     devices: int
     replay: dict[str, int]
+    card: int = 0
+    """A GPU's bytes, or 0 if they are not known."""
+    footprint: Mapping[str, int] = {}
+    """Each cell's bytes on a GPU, if `card` is known."""
 
 
 def probe(cells: Sequence[Cell]) -> Findings:
@@ -55,13 +59,14 @@ def probe(cells: Sequence[Cell]) -> Findings:
     for line in answer["warnings"]:
         warn(line)
     replay = {name: answer["replay"][key] for name, key in keys.items()}
-    return Findings(answer["platform"], answer["devices"], replay)
+    footprint = {name: answer["footprint"][key] for name, key in keys.items()}
+    return Findings(answer["platform"], answer["devices"], replay, answer["card"], footprint)
 
 
 def _answer(questions: dict[str, str]) -> dict[str, Any]:
     import jax
 
-    from jaxrl.devices.capacity import tree_bytes
+    from jaxrl.devices.capacity import card_bytes, footprint, tree_bytes
     from jaxrl.devices.programs import Programs
     from jaxrl.registry import import_plugins
     from jaxrl.training.doubts import doubts
@@ -69,6 +74,7 @@ def _answer(questions: dict[str, str]) -> dict[str, Any]:
 
     import_plugins()
     platform, devices, replay = jax.default_backend(), jax.local_device_count(), {}
+    card, whole = min(map(card_bytes, jax.local_devices())), {}
     warnings: list[str] = []
     searched = set()
     for key, name in questions.items():
@@ -77,13 +83,15 @@ def _answer(questions: dict[str, str]) -> dict[str, Any]:
         except JaxrlError as error:
             return {"error": f"{name}: {error}"}
         replay[key] = tree_bytes(programs.memory_shape)
+        whole[key] = card and round(sum(footprint(programs).values()))
         warnings += doubts(programs)
         # The search takes seconds, and one Atari game stands for them all.
         like = config if programs.spec.fields else config.replace(game="Pong", emulator="auto")
         if like not in searched:
             searched.add(like)
             warnings += unused_warning(config, programs.spec)
-    return {"platform": platform, "devices": devices, "replay": replay, "warnings": warnings}
+    sizes = {"replay": replay, "card": card, "footprint": whole}
+    return {"platform": platform, "devices": devices, "warnings": warnings} | sizes
 
 
 if __name__ == "__main__":

@@ -168,6 +168,8 @@ def test_programs_lower_for_accelerators_with_no_callback(agent, precision, buil
         text = exported.mlir_module()
         assert set(re.findall(r"custom_call @(\w+)", text)) <= {"Sharding", "cu_threefry2x32_ffi"}
         assert not re.search(r"stablehlo\.(send|recv|infeed|outfeed|optimization_barrier)", text)
+        # A branch would make a GPU's host wait for its condition.
+        assert not re.search(r"\bcond\[", str(program.trace(*arguments).jaxpr))
         assert not [x for x in exported.out_avals if x.dtype == jnp.bfloat16]
     assert "stablehlo.convolution" in text
     assert ("bf16" in text) == (precision == "bfloat16")

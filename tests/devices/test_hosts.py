@@ -3,7 +3,9 @@
 import contextlib
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import numpy as np
 import pytest
 
@@ -13,10 +15,12 @@ from jaxrl.evaluate import evaluate
 from jaxrl.train import train
 from tests.helpers import (
     CATCH,
+    TINY,
     assert_same_run,
     flags,
     games_of,
     games_so_far,
+    python,
     saved_step,
     start,
     wait_for,
@@ -76,13 +80,66 @@ def test_hosts_whose_settings_differ_are_refused(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+TWICE = """
+import sys
+from jaxrl import JaxrlError
+from jaxrl.train import resume, train
+out, address, rank = sys.argv[1:]
+cluster = dict(coordinator=address, num_hosts=2, host_index=rank, quiet=True)
+train(game="Catch", out=out, **cluster, **{})
+print(resume(out, steps=600, **cluster).steps)
+try:
+    train(game="Catch", out=out + "-alone")
+except JaxrlError as error:
+    print(error)
+"""
+
+
+@pytest.mark.slow
+def test_a_process_trains_twice_in_its_cluster_and_in_no_other(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    script = ("-c", TWICE.format(TINY), tmp_path / "run", address)
+    with ThreadPoolExecutor(2) as pool:
+        for done in pool.map(lambda rank: python(*script, rank), (0, 1)):
+            assert done.returncode == 0, done.stderr
+            assert f"600\nthis process has joined the hosts at {address}" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("variables", "devices", "expected"),
+    [
+        ({"SLURM_LOCALID": "3", "CUDA_VISIBLE_DEVICES": "4,5,6,7"}, 4, [3]),
+        ({"SLURM_LOCALID": "1"}, 8, [2, 3]),
+        ({"SLURM_LOCALID": "1", "CUDA_VISIBLE_DEVICES": "5"}, 4, None),
+        ({"SLURM_LOCALID": "1", "JAX_LOCAL_DEVICE_IDS": "2"}, 4, None),
+        ({}, 4, None),
+    ],
+)
+def test_slurms_tasks_take_different_gpus(variables, devices, expected, monkeypatch, tmp_path):
+    def initialize(*_, local_device_ids, **__):
+        raise RuntimeError(f"given {local_device_ids}.")
+
+    monkeypatch.setattr(jax.distributed, "initialize", initialize)
+    monkeypatch.setattr("jaxrl.devices.hosts._wait_for", lambda _: None)
+    for name in ("SLURM_LOCALID", "CUDA_VISIBLE_DEVICES", "JAX_LOCAL_DEVICE_IDS"):
+        monkeypatch.delenv(name, raising=False)
+    job = {"STEP_NODELIST": "localhost", "JOB_ID": "1", "NTASKS": "4", "PROCID": "3"}
+    for name, value in ({f"SLURM_{k}": v for k, v in job.items()} | variables).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(JaxrlError) as caught:
+        train(game="Catch", out=tmp_path, slurm=True, devices=devices)
+    assert str(caught.value).endswith(f"given {expected}.")
+
+
 def test_slurm_is_read_only_when_asked_for(monkeypatch):
     names = ("SLURM_STEP_NODELIST", "SLURM_JOB_ID", "SLURM_NTASKS", "SLURM_PROCID")
     for name, value in zip(names, ("r[02-03]-n[7,9],x", "123456", "4", "3"), strict=True):
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("SLURM_LOCALID", "1")
     assert take_cluster({}) == Cluster()
-    assert take_cluster({"slurm": True}) == ("r02-n7:23456", 4, 3)
-    assert take_cluster({"slurm": True, "coordinator": "a:1"}) == ("a:1", 4, 3)
+    assert take_cluster({"slurm": True}) == ("r02-n7:23456", 4, 3, 1)
+    assert take_cluster({"slurm": True, "coordinator": "a:1"}) == ("a:1", 4, 3, 1)
     monkeypatch.delenv("SLURM_PROCID")
     with pytest.raises(JaxrlError, match="--slurm needs SLURM_PROCID"):
         take_cluster({"slurm": True})
