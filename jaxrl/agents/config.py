@@ -1,10 +1,11 @@
 """The settings that every agent shares. Each part declares its own beside its code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 from jaxrl.agents import AGENTS
+from jaxrl.cores import core_count
 from jaxrl.envs.config import EnvConfig
 from jaxrl.errors import JaxrlError
 from jaxrl.networks.config import NetworkConfig
@@ -137,6 +138,12 @@ class AgentConfig(Sections):
     @cached_property
     def env(self) -> EnvConfig:
         return self[EnvConfig]
+
+    def worker_env(self) -> EnvConfig:
+        """For one worker's games: by default, its share of the cores."""
+        threads = self.env.threads or -(-core_count() // self.driver.workers)
+        # No checkpoint holds these games, so fresh seeds would gain nothing.
+        return replace(self.env, threads=threads, reseed_steps=0)
 
     @cached_property
     def network(self) -> NetworkConfig:

@@ -4,7 +4,6 @@ Both hand the loop one step of every environment at a time, so an agent's replay
 schedules are the same under either.
 """
 
-import dataclasses
 import queue
 import threading
 from typing import Any, NamedTuple, Protocol
@@ -163,9 +162,7 @@ class Workers:
 
     def _work(self, index: int, seeds: list[int]) -> None:
         try:
-            # No checkpoint holds these games, so fresh seeds would gain nothing.
-            config = dataclasses.replace(self._programs.config.env, reseed_steps=0)
-            with make_games(config, seeds) as games:
+            with make_games(self._programs.config.worker_env(), seeds) as games:
                 self._play(index, games)
         except BaseException as fault:  # even an environment's sys.exit must end the run
             self._faults.append((index, fault))

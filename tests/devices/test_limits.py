@@ -10,6 +10,7 @@ from jaxrl import JaxrlError, cores
 from jaxrl.devices import capacity
 from jaxrl.devices.memory_limit import free_memory, memory_limit
 from jaxrl.devices.programs import Programs
+from jaxrl.envs.atari import thread_count
 from jaxrl.sweeps.machine import Machine
 from jaxrl.sweeps.probe import Findings
 from jaxrl.training.configure import configure
@@ -73,3 +74,10 @@ def test_a_wide_layer_counts_for_each_state_of_a_batch(monkeypatch):
     capacity.check_fits(Programs(configure(None, None, settings)))
     with pytest.raises(JaxrlError, match=r"a batch needs 68\.\d+ GB.*lower --batch-size"):
         capacity.check_fits(Programs(configure(None, None, settings | {"batch_size": 65536})))
+
+
+@pytest.mark.parametrize(("workers", "threads", "each"), [(4, 0, 4), (3, 0, 6), (4, 2, 2)])
+def test_workers_share_out_the_cores(workers, threads, each, monkeypatch):
+    monkeypatch.setattr("jaxrl.agents.config.core_count", lambda: 16)
+    config = configure("dqn", None, {"num_envs": 96, "workers": workers, "threads": threads})
+    assert thread_count(config.worker_env(), 96 // workers) == each
