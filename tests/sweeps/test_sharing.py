@@ -1,12 +1,13 @@
 """Several runs on each GPU, with stand-ins for the cards and the runs."""
 
+import json
 import subprocess
 import sys
 
 import pytest
 
 from jaxrl import JaxrlError, sweep
-from jaxrl.sweeps import launch, machine, scheduler
+from jaxrl.sweeps import launch, machine, probe, scheduler
 from jaxrl.sweeps.grid import Grid
 from jaxrl.sweeps.machine import Machine, Need
 from jaxrl.sweeps.probe import Findings
@@ -95,3 +96,12 @@ def test_the_flag_reaches_each_runs_environment(tmp_path, monkeypatch, no_pictur
     assert [share.cores for share in shares[:2]] == [[0, 1, 2, 3], [4, 5, 6, 7]]
     expected = {"CUDA_VISIBLE_DEVICES": "0", "XLA_CLIENT_MEM_FRACTION": "0.4650"}
     assert [share.variables for share in shares] == [expected] * 3
+
+
+def test_the_probe_measures_the_card_and_more_than_the_replay(monkeypatch):
+    monkeypatch.setattr("jaxrl.devices.capacity.card_bytes", lambda _: 24 * GB)
+    monkeypatch.setattr("jaxrl.training.unused.unused_warning", lambda *_: [])
+    (cell,) = Grid(None, {"preset": "dqn-fast", "game": "Catch"}, {}).cells([])
+    answer = probe._answer({(key := json.dumps(cell.config.settings())): cell.name})
+    assert answer["card"] == 24 * GB
+    assert answer["replay"][key] < answer["footprint"][key] < GB

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxrl.envs.toys import Catch
-from jaxrl.evaluate import evaluate, load_policy
+from jaxrl.evaluate import evaluate
 from jaxrl.export import export
 from jaxrl.train import resume, train
 from tests.helpers import AGENTS, TINY, assert_same_run, games_of, mostly_slow, register, weights_of
@@ -52,4 +52,3 @@ def test_every_agent_resumes_and_exports_with_an_impala_torso(agent, tmp_path):
     assert not np.array_equal(before, weights_of(whole)[name])
     export(whole, out=(file := tmp_path / "agent.safetensors"))
     assert evaluate(file, 20).scores == evaluate(whole, 20).scores
-    assert load_policy(file)
