@@ -1,91 +1,147 @@
-"""Check each agent on this machine's accelerator against its CPU, and time it.
+"""Time the GPU presets, train Pong, and check each agent against the CPU, in under 8 minutes.
 
     python -m benchmarks.accelerator
 
-For each preset and precision it trains on Pong for some seconds, saves, resumes, and compares
-the trained network's outputs on the accelerator with those on the CPU.
+Each result is printed and written as it comes. Whatever does not fit in the time is named as not
+run. The PyTorch peer needs pip install ".[benchmarks]".
 """
 
-import argparse
+import importlib.util
+import json
+import os
 import sys
-import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from subprocess import PIPE, TimeoutExpired
 from typing import Any
 
-import jax
-import numpy as np
+import psutil
 
-from benchmarks.common import RESULTS, write_result
-from jaxrl.envs.make import make_games
-from jaxrl.playing.policy import load_player
-from jaxrl.storage.rows import read_log
-from jaxrl.train import resume, train
+from benchmarks.common import apart, parser, positive, write_result
+from jaxrl.cores import usable_cores
 
-_REPLAY = {"replay_size": 50_000, "warmup": 2000}
-_CASES: dict[str, dict[str, Any]] = {
-    "dqn": _REPLAY | {"num_envs": 64, "batch_size": 512, "update_period": 64},
+_TIMED = {"ppo-gpu": "ppo-gpu", "pqn": "ppo-gpu", "dqn-gpu": "dqn-gpu"}
+"""Each preset, and the one whose PyTorch form it is compared with."""
+_REPLAY = {"num_envs": 8, "replay_size": 4000, "warmup": 960, "batch_size": 32, "update_period": 32}
+_ROLLOUTS = {"num_envs": 8, "rollout": 32, "minibatches": 2}
+CHECKS: dict[str, dict[str, Any]] = {
+    "dqn-gpu": _REPLAY,
+    "pqn": _ROLLOUTS,
+    "ppo-gpu": _ROLLOUTS,
+    "r2d2": _REPLAY | {"batch_size": 2, "update_period": 256},
     "dqn-spectral": _REPLAY | {"replay": "prioritized", "dueling": True, "noisy": True},
-    "r2d2": _REPLAY | {"num_envs": 32, "update_period": 1280},
-    "a2c": {},
-    "ppo": {"num_envs": 32},
-    "a3c": {},
+    "btr": _REPLAY | {"batch_size": 8, "update_period": 128},
+    "a2c-lstm": _ROLLOUTS,
 }
-# Of the largest output. An accelerator's float32 products are themselves rounded.
-_TOLERANCE = {"float32": 0.02, "bfloat16": 0.1}
-_LAST_START_SECONDS = 360
+_CHECK_STEPS = 2048
+# So that the whole script can be tried on a CPU.
+_TRIAL = {"num_envs": 8, "log_every": 512}
+_TRIAL_REPLAY = {"warmup": 256, "replay_size": 4000, "batch_size": 32}
 
 
-def measure(preset: str, precision: str, steps: int, devices: int, folder: Path) -> dict[str, Any]:
-    """Train, resume, and compare with the CPU. The speed is that of the resumed run's last half."""
-    settings = _CASES[preset] | {"game": "Pong", "precision": precision, "devices": devices}
-    train(preset, out=folder, quiet=True, steps=steps // 2, log_every=steps // 8, **settings)
-    resume(folder, quiet=True, steps=steps)
-    before, *_, last = read_log(folder / "metrics.jsonl")[-3:]
+class Runner:
+    """Runs commands until a deadline, and keeps the file of their results up to date."""
 
-    player, _ = load_player(folder, "latest", {})
-    programs, outputs = player.programs, []
-    with make_games(programs.config.env, [1, 2]) as games:
-        inputs = player.weights, programs.init_actor(jax.random.PRNGKey(0), 2), games.reset()
-    for device in (jax.devices()[0], jax.devices("cpu")[0]):
-        decision = programs.exploit(*jax.device_put(inputs, device), np.float32(0))[1]
-        outputs.append(np.asarray(decision.preferences))
-    error = float(np.abs(outputs[0] - outputs[1]).max() / np.abs(outputs[1]).max())
-    speed = (last["step"] - before["step"]) / (last["seconds"] - before["seconds"])
-    return {
-        "steps_per_second": round(speed),
-        "updates": last["updates"],
-        "error": error,
-        "passed": last["updates"] > 0 and error < _TOLERANCE[precision],
-    }
+    def __init__(self, seconds: float, path: Path) -> None:
+        self._deadline, self._path = time.monotonic() + seconds, path
+        self._lock, self.results = threading.Lock(), dict[str, dict[str, Any]]()
+
+    def part(self, name: str, function: str, **keywords: Any) -> dict[str, Any]:
+        """The result of a function of `accelerator_parts`."""
+        return self.run(name, "benchmarks.accelerator_parts", function, json.dumps(keywords))
+
+    def run(self, name: str, module: str, *words: str) -> dict[str, Any]:
+        """The JSON that a module prints last, or why there is none."""
+        result: dict[str, Any] = {"not run": "no time was left"}
+        if (left := self._deadline - time.monotonic()) > 0:
+            process = psutil.Popen([sys.executable, "-m", module, *words], stdout=PIPE, text=True)
+            try:
+                lines = process.communicate(timeout=left)[0].splitlines()
+                result = {"passed": False} if process.returncode else json.loads(lines[-1])
+            except TimeoutExpired:
+                for each in [*process.children(recursive=True), process]:
+                    each.kill()
+                process.wait()
+        return self.record(name, result)
+
+    def record(self, name: str, result: dict[str, Any]) -> dict[str, Any]:
+        """Print it and write it."""
+        with self._lock:
+            self.results[name] = result
+            print(f"{name}: {json.dumps(result)}", flush=True)
+            write_result(self._path, self.results)
+        return result
+
+
+def time_presets(runner: Runner, seconds: int, on_cpu: bool) -> None:
+    """Each beside the emulator alone and the PyTorch loop."""
+    trial = _TRIAL if on_cpu else {}
+    rates = {"emulator": runner.part("emulator", "emulator", preset="pqn", seconds=5, **trial)}
+    for preset in _TIMED:
+        settings = trial | (_TRIAL_REPLAY if on_cpu and preset == "dqn-gpu" else {})
+        rates[preset] = runner.part(preset, "speed", preset=preset, seconds=seconds, **settings)
+    for preset in dict.fromkeys(_TIMED.values()):
+        name = f"{preset} in PyTorch"
+        if on_cpu or not importlib.util.find_spec("torch"):
+            rates[name] = runner.record(name, {"not run": "it needs PyTorch and an NVIDIA GPU"})
+        else:
+            words = preset, "--device=cuda", f"--seconds={seconds // 2 or 1}", "--quick"
+            rates[name] = runner.run(name, "benchmarks.peer_torch", *words)
+    for preset, peer in _TIMED.items():
+        others = {"emulator": rates["emulator"], "PyTorch": rates[f"{peer} in PyTorch"]}
+        ratios = {
+            name: round(rates[preset]["rate"] / other["rate"], 2)
+            for name, other in others.items()
+            if "rate" in other and "rate" in rates[preset]
+        }
+        runner.record(f"{preset}, as a multiple of", ratios)
+
+
+def check_agents(runner: Runner, presets: list[str], devices: int) -> None:
+    """Several at a time, since they are mostly compilation. Nothing is timed beside them."""
+    os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_NUM_CPU_DEVICES": "2"}
+    cases = [
+        (preset, {"precision": kind}) for kind in ("float32", "bfloat16") for preset in presets
+    ]
+    cases += [(preset, {"devices": 2}) for preset in presets if devices > 1]
+    with ThreadPoolExecutor(max(len(usable_cores()) // 3, 1)) as threads:
+        for preset, settings in cases:
+            name = f"{preset} against the CPU, {json.dumps(settings)}".replace('"', "")
+            keywords = CHECKS[preset] | settings | {"preset": preset, "steps": _CHECK_STEPS}
+            threads.submit(runner.part, name, "check", **keywords)
 
 
 def main() -> None:
     """The command line."""
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--presets", nargs="+", choices=_CASES, default=list(_CASES))
-    parser.add_argument("--steps", type=int, default=16_384)
-    parser.add_argument("--allow-cpu", action="store_true", help="to try the script itself")
-    parser.add_argument("--results", type=Path, default=RESULTS)
-    options = parser.parse_args()
-    device, started = jax.devices()[0], time.monotonic()
-    if device.platform == "cpu" and not options.allow_cpu:
+    flags = parser(__doc__)
+    flags.add_argument(
+        "--presets", nargs="+", choices=CHECKS, default=list(CHECKS), help="to check"
+    )
+    flags.add_argument("--seconds", type=positive, default=10, help="for each timing")
+    flags.add_argument("--minutes", type=positive, default=8, help="for the whole")
+    flags.add_argument("--allow-cpu", action="store_true", help="to try the script itself")
+    options = flags.parse_args()
+    runner = Runner(60 * options.minutes - 15, options.results / "accelerator.json")
+    found = apart(_device)
+    on_cpu = found["platform"] == "cpu"
+    if on_cpu and not options.allow_cpu:
         sys.exit('JAX sees no accelerator: pip install ".[cuda]" or ".[tpu]"')
+    runner.record("device", found)
+    time_presets(runner, options.seconds, on_cpu)
+    pong = {"preset": "ppo-gpu", "seconds": 9 * options.seconds} | (_TRIAL if on_cpu else {})
+    runner.part("Pong", "pong", **pong)
+    check_agents(runner, options.presets, found["count"])
+    if failed := [name for name, each in runner.results.items() if not each.get("passed", True)]:
+        sys.exit(f"failed: {'; '.join(failed)}")
 
-    cases = [(preset, precision, 1) for precision in _TOLERANCE for preset in options.presets]
-    if jax.device_count() > 1:
-        cases += [(preset, "float32", 2) for preset in options.presets if preset != "a3c"]
-    results: dict[str, Any] = {}
-    for preset, precision, devices in cases:
-        name = f"{preset}, {precision}, {devices} device(s)"
-        if time.monotonic() - started > _LAST_START_SECONDS:
-            print(f"{name}: not run, for lack of time")
-            continue
-        with tempfile.TemporaryDirectory() as scratch:
-            results[name] = measure(preset, precision, options.steps, devices, Path(scratch))
-        print(f"{name}: {results[name]}", flush=True)
-    write_result(options.results / "accelerator.json", {"device": device.device_kind} | results)
-    sys.exit(not all(result["passed"] for result in results.values()))
+
+def _device() -> dict[str, Any]:
+    import jax  # which would hold most of a GPU's memory for as long as its process lives
+
+    first = jax.devices()[0]
+    return {"platform": first.platform, "kind": first.device_kind, "count": jax.device_count()}
 
 
 if __name__ == "__main__":

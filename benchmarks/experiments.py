@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from jaxrl.envs.protocols import SUITES
+
 
 class Experiment(NamedTuple):
     """Arguments of `python -m jaxrl.train` by run name, and what to measure."""
@@ -25,10 +27,11 @@ _CATCH_RATES = {"rescale": "3e-3", "popart": "3e-4", "spectral": "3e-4"}
 _EXPONENTIAL = "pong --game ExponentialPong --loss squared --rescale-eps 0.01"
 # The general benchmark: its protocol, and the games that a recipe may be tuned on.
 _GENERAL = "--steps 500k --sticky 0.25 --eval-epsilon 0.01"
-_TUNING_GAMES = (
+TUNING_GAMES = (
     *("Assault", "Boxing", "Breakout", "DemonAttack"),
     *("Freeway", "MsPacman", "Qbert", "RoadRunner"),
 )
+_LONG_GAMES = ("Boxing", "Breakout", "MsPacman", "Qbert")
 _ENDLESS = "--seed 1 --steps 1B"
 _TO_15 = "--seed 1 --stop-at-score 15"
 
@@ -68,9 +71,25 @@ EXPERIMENTS = {
     "pong-balanced": Experiment({"seed1": "pong-balanced --seed 1"}, minutes=10),
     "pong-balanced-full": Experiment({"seed1": "pong-balanced --seed 1 --steps 1M"}, games=220),
     "atari-baseline": Experiment(
-        {game: f"dqn-fast --game {game} {_GENERAL} --seed 0" for game in _TUNING_GAMES},
+        {game: f"dqn-fast --game {game} {_GENERAL} --seed 0" for game in TUNING_GAMES},
         evaluate=10,
         draw=False,
+    ),
+    "atari": Experiment(
+        {game: f"atari --game {game} --seed 1" for game in SUITES["atari100k"]},
+        evaluate=10,
+        draw=False,
+    ),
+    "atari-long": Experiment(
+        {game: f"atari --game {game} --seed 1 --steps 2M" for game in _LONG_GAMES},
+        evaluate=10,
+        separate_axes=True,
+    ),
+    "pong-sticky": Experiment({f"seed{s}": f"pong-sticky --seed {s}" for s in _SEEDS}, evaluate=30),
+    "pqn-fast": Experiment(
+        {game: f"pqn-fast --game {game} --seed 1" for game in _GAMES},
+        evaluate=10,
+        separate_axes=True,
     ),
     "exponential-pong": Experiment(
         {scale: f"{_EXPONENTIAL} --scale {scale} --steps 150k --seed 1" for scale in _SCALES}

@@ -1,6 +1,5 @@
 """The driver whose actors play in threads of their own, as in A3C."""
 
-import dataclasses
 import queue
 import threading
 from typing import Any, NamedTuple
@@ -91,9 +90,7 @@ class Workers(Driver):
 
     def _work(self, index: int, seeds: list[int]) -> None:
         try:
-            # No checkpoint holds these games, so fresh seeds would gain nothing.
-            config = dataclasses.replace(self._programs.config.env, reseed_steps=0)
-            with make_games(config, seeds) as games:
+            with make_games(self._programs.config.worker_env(), seeds) as games:
                 self._play(index, games)
         except BaseException as fault:  # even an environment's sys.exit must end the run
             self._faults.append((index, fault))

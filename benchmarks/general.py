@@ -1,0 +1,142 @@
+"""The general benchmark's table and picture, from the runs of `benchmarks.learning atari`.
+
+    python -m benchmarks.general
+    python -m benchmarks.general --time
+
+--time compares the minutes of `atari` and `dqn-fast` instead. The cores must be otherwise idle.
+"""
+
+import json
+import statistics
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from benchmarks.common import note, parser, positive, publish, table
+from benchmarks.experiments import EXPERIMENTS, TUNING_GAMES
+from benchmarks.side_by_side import Variant, compare
+from jaxrl.envs.names import find_game
+from jaxrl.reports import dopamine
+from jaxrl.reports.statistics import human_normalized, interquartile_mean
+
+_STEPS, _UNLEARNED, _COLUMNS = 500_000, 0.02, 7
+# From 3 actions to 18, since the head's cost grows with them.
+_TIMED_GAMES = ("Breakout", "Qbert", "MsPacman", "Boxing", "Seaquest")
+
+
+def read_runs(results: Path) -> dict[str, Any]:
+    """The summaries that exist, by game."""
+    paths = {game: results / "atari" / f"{game}.json" for game in EXPERIMENTS["atari"].runs}
+    return {game: json.loads(path.read_text()) for game, path in paths.items() if path.exists()}
+
+
+def normalized_iqm(scores: dict[str, Any]) -> np.ndarray:
+    """Over games. Each has a score or a curve of them."""
+    each = [human_normalized(find_game(game).rom, score) for game, score in scores.items()]
+    return interquartile_mean([np.asarray(score)[..., None] for score in each])
+
+
+def published(games: Iterable[str], steps: Any) -> dict[str, dict[str, Any]]:
+    """Each of Dopamine's agents' scores after these steps, by game."""
+    by_game = {game: dopamine.scores_at(find_game(game).rom, steps) for game in games}
+    return {agent: {game: by_game[game][agent] for game in by_game} for agent in dopamine.AGENTS}
+
+
+def groups(scores: dict[str, float]) -> dict[str, dict[str, Any]]:
+    """The figures of all the games, of those that were tuned on, and of the rest."""
+    tuning = {game: score for game, score in scores.items() if game in TUNING_GAMES}
+    others = {game: score for game, score in scores.items() if game not in TUNING_GAMES}
+    found = {}
+    for name, own in {"All": scores, "Tuned on": tuning, "Run once": others}.items():
+        if own:
+            unlearned = sum(normalized_iqm({game: own[game]}) < _UNLEARNED for game in own)
+            means = {"atari": own} | published(own, _STEPS)
+            found[name] = {"games": len(own), f"under {_UNLEARNED}": int(unlearned)}
+            found[name] |= {k: round(float(normalized_iqm(v)), 2) for k, v in means.items()}
+    return found
+
+
+def draw(runs: dict[str, Any]) -> Figure:
+    """A panel for each game and one for their interquartile mean, beside Dopamine's curves."""
+    rows = -(-(len(runs) + 2) // _COLUMNS)
+    figure = Figure(figsize=(1.9 * _COLUMNS, 1.55 * rows + 0.3), layout="constrained")
+    first, *panels = figure.subplots(rows, _COLUMNS, sharex=True, squeeze=False).ravel()
+    along, ours = dopamine.steps_until(_STEPS), np.linspace(0, _STEPS, 51)
+    theirs = published(runs, along)
+    curves = {game: np.interp(ours, *np.transpose(run["curve"])) for game, run in runs.items()}
+    scores = {game: run["evaluation"] for game, run in runs.items()}
+
+    def panel(axes: Any, title: str, value: Any) -> list[tuple[str, Any]]:
+        (line,) = axes.plot(ours, value(curves), color="C0", lw=2)
+        (dot,) = axes.plot(_STEPS, value(scores), "o", color="C1")
+        axes.set_title(title, fontsize=10)
+        axes.tick_params(labelsize=8)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(3))
+        lines = dopamine.draw(axes, along, {agent: value(each) for agent, each in theirs.items()})
+        return [("jaxrl's atari, training", line), ("its evaluation", dot), *lines]
+
+    labels, lines = zip(*panel(first, "Human-normalised IQM", normalized_iqm), strict=True)
+    first.yaxis.set_major_formatter("{x:g}")
+    first.set_facecolor("#f3f3e8")
+    for axes, game in zip(panels, runs, strict=False):
+        panel(axes, game + "*" * (game in TUNING_GAMES), lambda by_game, game=game: by_game[game])
+    for axes in panels[len(runs) :]:
+        axes.set_axis_off()
+    panels[-1].legend(lines, labels, loc="center", fontsize=8, frameon=False)
+    figure.supxlabel(f"Steps. * was tuned on. Grey: {dopamine.CREDIT}.", fontsize=9)
+    return figure
+
+
+def time_presets(turns: int) -> dict[str, Any]:
+    """The minutes that 500,000 steps take at the rate of each preset's first ones."""
+    minutes = {}
+    for game in _TIMED_GAMES:
+        flags = f"--game {game} --warmup 400 --log-every 320 --sticky 0.25"
+        variants = {preset: Variant(f"{preset} {flags}") for preset in ("atari", "dqn-fast")}
+        rates = compare("", variants, turns)
+        minutes[game] = {name: round(_STEPS / rate / 60, 2) for name, rate in rates.items()}
+        note(f"{game}: {minutes[game]}")
+    medians = {name: statistics.median(row[name] for row in minutes.values()) for name in variants}
+    return minutes | {"median": medians}
+
+
+def main() -> None:
+    """The command line."""
+    flags = parser(__doc__)
+    flags.add_argument("--time", action="store_true", help="time the preset beside dqn-fast")
+    flags.add_argument("--turns", type=positive, default=20, help="seconds for each timed run")
+    options = flags.parse_args()
+    if options.time:
+        found = time_presets(options.turns)
+        rows = [[g, *m.values(), round(m["atari"] / m["dqn-fast"], 2)] for g, m in found.items()]
+        tables = [table(["minutes", "atari", "dqn-fast", "ratio"], rows)]
+        return publish("general-time", options, found, tables, {})
+    if not (runs := read_runs(options.results)):
+        sys.exit(f"{options.results / 'atari'} holds no results yet")
+    scores = {game: run["evaluation"] for game, run in runs.items()}
+    found, theirs = groups(scores), published(scores, _STEPS).values()
+    games = [
+        [
+            game + "*" * (game in TUNING_GAMES),
+            score,
+            round(float(normalized_iqm({game: score})), 2),
+            round(max(float(agent[game]) for agent in theirs), 1),
+        ]
+        for game, score in scores.items()
+    ]
+    tables = [
+        table(["IQM", *found["All"]], [[name, *row.values()] for name, row in found.items()]),
+        table(["game", "evaluation", "human-normalised", "Dopamine's best"], games),
+    ]
+    draw(runs).savefig(options.results / "atari.png", dpi=80)
+    return publish("general", options, found, tables, {})
+
+
+if __name__ == "__main__":
+    main()
