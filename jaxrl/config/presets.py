@@ -70,6 +70,17 @@ _PONG = _FAST | {
     "learning_rate_steps": 260_000,
 }
 
+_PONG_STICKY = _PONG | {
+    "steps": 1_000_000,
+    "save_every": 250_000,
+    "sticky": 0.25,
+    "replay_size": 300_000,
+    "final_n_step": 3,
+    "anneal_steps": 1_000_000,
+    "final_learning_rate": 5e-5,
+    "learning_rate_steps": 1_000_000,
+}
+
 _ATARI = _FAST | {
     "game": "Breakout",
     "steps": 500_000,
@@ -93,9 +104,14 @@ _ATARI = _FAST | {
     "hold_steps": 100,
     "target": "munchausen",
     "munchausen_online": True,
+    "n_step": 8,
     "final_n_step": 3,
-    "anneal_steps": 500_000,
-    "learning_rate": 1e-3,
+    "discount": 0.97,
+    "final_discount": 0.993,
+    "anneal_steps": 200_000,
+    "init": "uniform",
+    "weight_decay": 0.1,
+    "learning_rate": 1.5e-3,
     "final_learning_rate": 1e-4,
     "learning_rate_steps": 500_000,
 }
@@ -546,6 +562,7 @@ PRESETS = {
     "atari": Preset(
         "any Atari game on two CPU cores (the default for the others)", _ATARI, _SCHEDULES
     ),
+    "pong-sticky": Preset("wins Pong with sticky actions", _PONG_STICKY, _SCHEDULES),
     "dqn-fast": Preset("a plain, small DQN (the default outside Atari)", _FAST),
     "dqn": Preset("CleanRL's DQN: Nature network, Adam, 1M replay", _STANDARD | {"loss_weight": 2}),
     "dqn-dopamine": Preset("DQN with Dopamine's settings and protocol", _DQN_DOPAMINE),
