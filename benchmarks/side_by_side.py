@@ -54,8 +54,8 @@ _TUNING = {
 class Trainer:
     """A run that can be paused, with the time for which it had run at each line of its log."""
 
-    def __init__(self, preset: str, variant: Variant, out: Path) -> None:
-        words = shlex.split(f"{preset} {_PRESETS[preset]} {variant.flags} --game Pong --quiet")
+    def __init__(self, arguments: str, variant: Variant, out: Path) -> None:
+        words = shlex.split(f"{arguments} {variant.flags} --quiet")
         call = ["-c", "import sys; from jaxrl.train import main; main(sys.argv[1:])"]
         start = call if variant.from_python else ["-m", "jaxrl.train"]
         command = [sys.executable, *start, *words, "--save-every=0", f"--out={out}"]
@@ -84,12 +84,12 @@ def rate(marks: dict[int, float]) -> float:
     return round((last - first) / (ended - began), 1)
 
 
-def compare(preset: str, variants: dict[str, Variant], turns: int) -> dict[str, float]:
-    """Each variant's steps a second."""
+def compare(arguments: str, variants: dict[str, Variant], turns: int) -> dict[str, float]:
+    """Each variant's steps a second. Its flags follow the command's `arguments`."""
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         trainers = {}
         for index, (name, variant) in enumerate(variants.items()):
-            trainers[name] = trainer = Trainer(preset, variant, Path(scratch) / str(index))
+            trainers[name] = trainer = Trainer(arguments, variant, Path(scratch) / str(index))
             stack.callback(trainer.process.wait)
             stack.callback(trainer.process.kill)
             while len(trainer.marks) < 2:
@@ -117,7 +117,8 @@ def main() -> None:
         variants = {"this": Variant(asleep), "release": Variant(asleep, options.checkout)}
     result = {}
     for preset in options.only:
-        result[preset] = compare(preset, variants, options.turns)
+        arguments = f"{preset} {_PRESETS[preset]} --game Pong"
+        result[preset] = compare(arguments, variants, options.turns)
         note(f"{preset}: {result[preset]}")
     rows = [[preset, *rates.values()] for preset, rates in result.items()]
     publish(options.what, options, result, [table(["steps a second", *variants], rows)], {})

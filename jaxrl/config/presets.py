@@ -70,6 +70,17 @@ _PONG = _FAST | {
     "learning_rate_steps": 260_000,
 }
 
+_PONG_STICKY = _PONG | {
+    "steps": 1_000_000,
+    "save_every": 250_000,
+    "sticky": 0.25,
+    "replay_size": 300_000,
+    "final_n_step": 3,
+    "anneal_steps": 1_000_000,
+    "final_learning_rate": 5e-5,
+    "learning_rate_steps": 1_000_000,
+}
+
 _ATARI = _FAST | {
     "game": "Breakout",
     "steps": 500_000,
@@ -93,9 +104,14 @@ _ATARI = _FAST | {
     "hold_steps": 100,
     "target": "munchausen",
     "munchausen_online": True,
+    "n_step": 8,
     "final_n_step": 3,
-    "anneal_steps": 500_000,
-    "learning_rate": 1e-3,
+    "discount": 0.97,
+    "final_discount": 0.993,
+    "anneal_steps": 200_000,
+    "init": "uniform",
+    "weight_decay": 0.1,
+    "learning_rate": 1.5e-3,
     "final_learning_rate": 1e-4,
     "learning_rate_steps": 500_000,
 }
@@ -180,6 +196,70 @@ _RAINBOW = _STANDARD | {
     "epsilon_start": 0,
     "epsilon_final": 0,
     "learning_rate": 6.25e-5,
+    "optimizer_eps": 1.5e-4,
+}
+
+# Clark et al. (2025), from the authors' code.
+_BTR = {
+    "steps": 50_000_000,
+    "num_envs": 64,
+    "save_every": 1_000_000,
+    "log_every": 50_000,
+    "sticky": 0.25,
+    "fire_on_reset": False,
+    "impala": 2,
+    "spectral_norm": True,
+    "adaptive_pool": 6,
+    "dense": (),
+    "head_dense": 512,
+    "dueling": True,
+    "noisy": True,
+    "head": "iqn",
+    "iqn_samples": 8,
+    "iqn_target_samples": 8,
+    "iqn_policy_samples": 8,
+    "target": "munchausen",
+    "munchausen_online": True,
+    "n_step": 3,
+    "discount": 0.997,
+    "replay": "prioritized",
+    "replay_size": 2**20,
+    "priority_exponent": 0.2,
+    "importance_exponent": 0.2,
+    "importance_steps": 0,
+    "batch_size": 256,
+    "warmup": 200_000,
+    "update_period": 64,
+    "target_period": 500 * 64,
+    "epsilon_schedule": "exponential",
+    "epsilon_steps": 2_000_000,
+    "epsilon_until": 25_000_000,
+    "optimizer_eps": 0.005 / 256,
+    "clip_grad_norm": 10,
+}
+
+# DrQ(ε) of Agarwal et al. (2021), from Dopamine's settings for it.
+_DRQ = {
+    "steps": 100_000,
+    "num_envs": 1,
+    "save_every": 25_000,
+    "log_every": 1000,
+    "fire_on_reset": False,
+    "life_ends_return": True,
+    "padding": "same",
+    "init": "glorot",
+    "dueling": True,
+    "double": True,
+    "loss": "huber",
+    "n_step": 10,
+    "replay_size": 100_000,
+    "shift": 4,
+    "intensity_noise": 0.05,
+    "warmup": 1600,
+    "update_period": 1,
+    "target_period": 1,
+    "epsilon_delay": 1600,
+    "epsilon_steps": 5000,
     "optimizer_eps": 1.5e-4,
 }
 
@@ -482,6 +562,7 @@ PRESETS = {
     "atari": Preset(
         "any Atari game on two CPU cores (the default for the others)", _ATARI, _SCHEDULES
     ),
+    "pong-sticky": Preset("wins Pong with sticky actions", _PONG_STICKY, _SCHEDULES),
     "dqn-fast": Preset("a plain, small DQN (the default outside Atari)", _FAST),
     "dqn": Preset("CleanRL's DQN: Nature network, Adam, 1M replay", _STANDARD | {"loss_weight": 2}),
     "dqn-dopamine": Preset("DQN with Dopamine's settings and protocol", _DQN_DOPAMINE),
@@ -489,6 +570,10 @@ PRESETS = {
     "qr-dqn": Preset("QR-DQN with Dopamine's settings and protocol", _QR_DQN),
     "iqn": Preset("IQN with Dopamine's settings and protocol", _IQN),
     "rainbow": Preset("Rainbow as in its paper", _RAINBOW),
+    "btr": Preset(
+        "Beyond The Rainbow: Impala, IQN, Munchausen; for a GPU", _BTR, ("epsilon_until",)
+    ),
+    "drq": Preset("DrQ(ε), the simple baseline for 100,000 steps", _DRQ),
     "dqn-rescale": Preset("unclipped rewards by rescaling", _UNCLIPPED | {"scale": "rescale"}),
     "dqn-popart": Preset("unclipped rewards by PopArt", _UNCLIPPED | {"scale": "popart"}),
     "dqn-spectral": Preset("unclipped rewards by Spectral DQN", _UNCLIPPED | {"scale": "spectral"}),
