@@ -38,6 +38,8 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "iqn": ("iqn", {}),
     "dqn-spectral": ("dqn-spectral", {}),
     "atari": ("atari", {}),
+    "btr": ("btr", {}),
+    "drq": ("drq", {}),
     "pong-balanced": ("pong-balanced", {}),
     "r2d2": ("r2d2", {}),
     "gravitar": ("gravitar", {}),
