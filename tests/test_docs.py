@@ -92,7 +92,7 @@ def test_links_lead_somewhere():
 def test_every_preset_and_loss_is_in_the_manual():
     *agents, losses = (
         (ROOT / f"docs/{p}.md").read_text("utf-8")
-        for p in ("algorithms", "r2d2", "actor-critic", "losses")
+        for p in ("algorithms", "r2d2", "pqn", "actor-critic", "losses")
     )
     algorithms = "".join(agents)
     assert [name for name in PRESETS if f"`{name}`" not in algorithms] == []

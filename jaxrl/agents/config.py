@@ -29,6 +29,9 @@ class OptimizerConfig(Section):
     optimizer_eps: float = setting(1e-8, "ε of Adam, RAdam or RMSprop", above=0)
     rmsprop_decay: float = setting(0.99, "RMSprop: decay of the mean square", least=0, below=1)
     rmsprop_eps_inside: bool = setting(False, "RMSprop: sqrt(ν + ε), not sqrt(ν) + ε")
+    rmsprop_start: float = setting(
+        0.0, "RMSprop: the mean square at first. From 0, the first steps are far larger", least=0
+    )
     weight_decay: float = setting(
         0.0, "λ: each update shrinks every kernel by the learning rate times λ", least=0
     )

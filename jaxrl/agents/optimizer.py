@@ -22,7 +22,10 @@ class Optimizer:
             self._rule = optax.scale_by_radam(eps=config.optimizer_eps)
         else:
             self._rule = optax.scale_by_rms(
-                config.rmsprop_decay, config.optimizer_eps, eps_in_sqrt=config.rmsprop_eps_inside
+                config.rmsprop_decay,
+                config.optimizer_eps,
+                config.rmsprop_start,
+                eps_in_sqrt=config.rmsprop_eps_inside,
             )
 
     def init(self, params: Any) -> Any:

@@ -429,6 +429,23 @@ _PPO = _A2C | {
     "learning_rate_steps": 10_000_000,
 }
 
+# The Atari settings of RL Baselines3 Zoo (Raffin 2020), and of CleanRL (Huang et al. 2022).
+_USUAL = {"game": "Breakout", "fire_on_life": True}
+
+_DQN_SB3 = (_STANDARD | _USUAL) | {
+    "num_envs": 1,
+    "replay_size": 100_000,
+    "warmup": 100_000,
+    "epsilon_steps": 1_000_000,
+    "loss": "huber",
+    "clip_grad_norm": 10,
+}
+
+_A2C_SB3 = (_A2C | _USUAL) | {"init": "orthogonal", "rmsprop_start": 1}
+_PPO_USUAL = (_PPO | _USUAL) | {"init": "orthogonal", "sample_deviation": True}
+_PPO_SB3 = _PPO_USUAL | {"final_clip_ratio": 0}
+_PPO_CLEANRL = _PPO_USUAL | {"value_clip": 0.1, "value_weight": 0.25}
+
 _KUNGFU = {
     "agent": "actor-critic",
     "game": "KungFuMaster",
@@ -582,11 +599,16 @@ PRESETS = {
     "catch-popart": Preset("Doubling Catch by PopArt", _CATCH | {"scale": "popart"}),
     "catch-spectral": Preset("Doubling Catch by Spectral DQN", _CATCH | {"scale": "spectral"}),
     "r2d2": Preset("recurrent replay DQN as in its paper: 29 GB, billions of frames", _R2D2),
+    "r2d2-acme": Preset("r2d2 with Acme's layer before the LSTM", _R2D2 | {"dense": 512}),
     "gravitar": Preset("a one-environment R2D2 on Gravitar, as first published", _GRAVITAR),
     "r2d2-fast": Preset("R2D2 for two CPU cores, on single frames", _R2D2_FAST),
     "kungfu": Preset("one-step actor-critic on KungFuMaster, after a course program", _KUNGFU),
     "a2c": Preset("standard A2C: Nature network", _A2C),
     "ppo": Preset("standard PPO: Nature network", _PPO),
+    "dqn-sb3": Preset("Stable-Baselines3's DQN for Atari", _DQN_SB3, ("epsilon_steps",)),
+    "a2c-sb3": Preset("Stable-Baselines3's A2C for Atari", _A2C_SB3),
+    "ppo-sb3": Preset("Stable-Baselines3's PPO for Atari", _PPO_SB3, ("learning_rate_steps",)),
+    "ppo-cleanrl": Preset("CleanRL's PPO for Atari", _PPO_CLEANRL, ("learning_rate_steps",)),
     "a2c-fast": Preset("A2C with PopArt, for two CPU cores", _A2C_FAST),
     "a2c-lstm": Preset("a longer a2c-fast, with an LSTM and clipped rewards", _A2C_LSTM),
     "a2c-popart": Preset("a longer a2c-fast: raw rewards, by PopArt", _A2C_LONG),

@@ -87,10 +87,11 @@ class NetworkConfig(Section):
         "(x − each pixel's running mean) / 32; motion: that for the newest frame, and (x − the "
         "next frame) / 16 for the others",
     )
-    init: Literal["uniform", "he", "glorot", "dopamine"] = setting(
+    init: Literal["uniform", "he", "glorot", "dopamine", "orthogonal"] = setting(
         "uniform",
         "the first weights. uniform: in ±1/sqrt(inputs); he: normal, with a small head; glorot: "
-        "uniform; dopamine: uniform, with variance 1/(sqrt(3) inputs)",
+        "uniform; dopamine: uniform, with variance 1/(sqrt(3) inputs); orthogonal: with a gain of "
+        "sqrt(2), but 0.01 for a policy and 1 for values",
     )
     dueling: bool = setting(False, "separate value and advantage streams")
     noisy: bool = setting(False, "factorised noise in --dense and the head")

@@ -25,8 +25,10 @@ class Mode(enum.Enum):
     LEARN = "with one draw of noise, updating batch norm"
 
 
-def kernel_init(config: NetworkConfig, output: bool = False) -> nn.initializers.Initializer:
-    """The initialiser that `config.init` names."""
+def kernel_init(config: NetworkConfig, output: str = "") -> nn.initializers.Initializer:
+    """The initialiser that `config.init` names. `output` is the stream that a last layer ends."""
+    if config.init == "orthogonal":
+        return nn.initializers.orthogonal({"": math.sqrt(2), "policy": 0.01}.get(output, 1.0))
     scale, fan, distribution = {
         "uniform": (1 / 3, "fan_in", "uniform"),
         "he": (0.01 if output else 2.0, "fan_in", "truncated_normal"),

@@ -131,7 +131,7 @@ class Network(nn.Module):
         config, zero = self.config, self.zero_output
         for i, width in enumerate(config.head_dense):
             x = nn.relu(dense(config, width, f"{name}_dense{i}", config.noisy)(x, mode))
-        init = nn.initializers.zeros if zero else kernel_init(config, output=True)
+        init = nn.initializers.zeros if zero else kernel_init(config, output=name)
         sigma = (0.0 if zero else config.noise_scale) if config.noisy else None
         return Dense(shape, init, sigma, by_output=False, name=f"{name}_output")(x, mode)
 

@@ -148,3 +148,24 @@ def test_explained_variance():
     assert explained_variance(np.float32([1, 3, 0]), returns, real) == 0.75
     assert explained_variance(np.float32([9, -9, 0]), returns, real) == -1
     assert explained_variance(returns, jnp.zeros(3), real) == 0
+
+
+@pytest.mark.parametrize("moved", [0.05, 1.0, -1.0])
+def test_a_clipped_value_loss_is_the_worse_of_the_two(moved):
+    agent, learner, memory, steps, _ = prepared(value_clip=0.1)
+    params = learner.weights.params
+    last = params["value_output"] | {"bias": params["value_output"]["bias"] + moved}
+    weights = learner.weights._replace(params=params | {"value_output": last})
+    metrics = jax.jit(agent.learn)(learner._replace(weights=weights), memory, CLOCK)[2]
+    short = np.array(memory.estimates.advantages.T)[~steps.first[1:]]
+    worse = np.maximum((short - moved) ** 2, (short - np.clip(moved, -0.1, 0.1)) ** 2)
+    assert metrics["value_loss"] == pytest.approx(worse.mean(), rel=1e-4)
+
+
+def test_orthogonal_weights_have_the_usual_gains():
+    agent = ActorCritic(Config.of(SMALL | {"init": "orthogonal"}), VECTORS)
+    params = jax.jit(agent.init_learner)(KEY).weights.params
+    gains = [(params["torso"]["mlp0"], 2**0.5), (params["policy_output"], 0.01)]
+    for layer, gain in [*gains, (params["value_output"], 1)]:
+        kernel = layer["kernel"].reshape(len(layer["kernel"]), -1)
+        assert_allclose(np.linalg.svd(kernel)[1], gain, rtol=1e-4)

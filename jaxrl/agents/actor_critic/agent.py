@@ -15,6 +15,7 @@ from jaxrl.agents.interface import Agent, Clock, Decision, Metrics, Plan, Sizes,
 from jaxrl.agents.optimizer import Optimizer
 from jaxrl.agents.q.config import QConfig
 from jaxrl.agents.scales import SCALES
+from jaxrl.agents.schedules import linear
 from jaxrl.envs.step import Spec, Step
 from jaxrl.errors import JaxrlError
 from jaxrl.networks.layers import Mode
@@ -85,11 +86,21 @@ class ActorCritic(Agent):
             raise JaxrlError("--head and --target are for Q-networks, not for actor-critic")
         if config[PolicyConfig].clip_ratio is None and config[RolloutConfig].epochs > 1:
             raise JaxrlError("--epochs above 1 needs --clip-ratio: later passes are off-policy")
+        if config[PolicyConfig].value_clip and config.driver.lagged:
+            raise JaxrlError(
+                "--value-clip cannot be used with V-trace, which --overlap, --workers and "
+                "--actor-period bring"
+            )
 
     # Learning.
 
     def loss(
-        self, params: Tree, weights: Weights, trajectory: Trajectory, estimates: Estimates
+        self,
+        params: Tree,
+        weights: Weights,
+        trajectory: Trajectory,
+        estimates: Estimates,
+        steps: Any = 0.0,
     ) -> tuple[jax.Array, tuple[Tree, Metrics]]:
         """L = L_policy + value_weight (V − G)² − entropy_weight H(π), over a minibatch."""
         config, real = self.config[PolicyConfig], estimates.real
@@ -100,20 +111,29 @@ class ActorCritic(Agent):
         if config.normalize_advantages:
             whole, counted = self.shards.gather((advantages, real))
             moments = losses.update_moments(losses.init_moments(), whole, mask=counted)
-            advantages = (advantages - moments.mean) / (jnp.sqrt(moments.variance) + 1e-8)
+            variance = moments.variance
+            if config.sample_deviation:
+                variance *= counted.sum() / jnp.maximum(counted.sum() - 1, 1)
+            advantages = (advantages - moments.mean) / (jnp.sqrt(variance) + 1e-8)
 
         targets = self.scale.encode(weights.scale, estimates.returns)
         terms = {
             "value_loss": 2 * losses.value_loss(values[:, 0], targets),
             "entropy": -losses.entropy_loss(logits),
         }
-        if config.clip_ratio is None:
+        if reach := config.value_clip:
+            before = targets - estimates.advantages
+            held = jnp.clip(values[:, 0], before - reach, before + reach)
+            terms["value_loss"] = jnp.maximum(terms["value_loss"], (held - targets) ** 2)
+        if (clip := config.clip_ratio) is None:
             policy = losses.policy_gradient_loss(logits, actions, advantages)
         else:
+            if (final := config.final_clip_ratio) is not None:
+                clip = linear(clip, final, self.config.optimization.learning_rate_steps, steps)
             # A step that is not real may hold any ratio, and inf · 0 is not 0.
             change = jnp.where(real, _log_prob(logits, actions) - estimates.log_probs, 0.0)
-            policy = losses.clipped_surrogate_loss(jnp.exp(change), advantages, config.clip_ratio)
-            terms["clipped"] = jnp.abs(jnp.expm1(change)) > config.clip_ratio
+            policy = losses.clipped_surrogate_loss(jnp.exp(change), advantages, clip)
+            terms["clipped"] = jnp.abs(jnp.expm1(change)) > clip
             terms["kl"] = jnp.expm1(change) - change
         means = {k: (x * real).mean() for k, x in (terms | {"policy_loss": policy}).items()}
         loss = means["policy_loss"] + config.value_weight * means["value_loss"]
@@ -125,7 +145,7 @@ class ActorCritic(Agent):
         weights = learner.weights
         batch = self.rollouts.minibatch(memory.ring, memory.estimates, learner.key, learner.turn)
         (loss, (batch_stats, metrics)), grads = jax.value_and_grad(self.loss, has_aux=True)(
-            weights.params, weights, *batch
+            weights.params, weights, *batch, clock.steps
         )
         params, optimizer = self.optimizer.step(
             weights.params, learner.optimizer, grads, clock.steps
