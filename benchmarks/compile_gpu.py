@@ -51,9 +51,6 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "pqn": ("pqn", {}),
     "pqn-lstm": ("pqn", {"lstm": 512}),
 }
-# How the faults begin that are shown but do not fail the command. Balanced replay moves a rally
-# when it ends, and a loop of fixed length would pay for the longest on every step.
-EXCUSED = ("pong-balanced, collect: a while with no known trip count",)
 
 _TARGET = Path(__file__).with_name("h100.txtpb")
 # A GPU copies less than this in about the time that it takes to launch a kernel.
@@ -190,9 +187,8 @@ def main() -> None:
             rows.append([case, name, *megabytes, found["loops"], len(found["faults"])])
             faults += [f"{case}, {name}: {fault}" for fault in found["faults"]]
     header = ["case", "program", "memory, MB", "aliased", "scratch", "loops", "faults"]
-    marked = [fault + " (excused)" * fault.startswith(EXCUSED) for fault in faults]
-    print(table(header, rows), "", *marked, sep="\n")
-    sys.exit(not all(fault.startswith(EXCUSED) for fault in faults))
+    print(table(header, rows), "", *faults, sep="\n")
+    sys.exit(bool(faults))
 
 
 if __name__ == "__main__":

@@ -82,7 +82,14 @@ class Balanced(Sampler):
             wins, losses = outcomes
             return rings.add(wins, old, (left > 0) & won), rings.add(losses, old, (left > 0) & ~won)
 
-        wins, losses = jax.lax.fori_loop(0, rows.max(), move, (memory.won, memory.lost))
+        if self.config.network.cpu_tuning:
+            wins, losses = jax.lax.fori_loop(0, rows.max(), move, (memory.won, memory.lost))
+        else:  # more arithmetic, but an accelerator's host would wait for that loop's length
+            left = rows[:, None] - jnp.arange(playing.slots)
+            old = rings.read(playing, lane[:, None], playing.head[:, None] - left)
+            old = old._replace(follows=left <= length[:, None])
+            wins = rings.extend(memory.won, old, rows * won)
+            losses = rings.extend(memory.lost, old, rows * ~won)
         return Memory(wins, losses, playing, jnp.where(ended, 0, length))
 
     def ready(self, memory: Memory, rows: int) -> jax.Array:

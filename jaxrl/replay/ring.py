@@ -79,6 +79,19 @@ def add(ring: Ring, row: Row, where: jax.Array | bool = True) -> Ring:
     return Ring(rows, head, ring.laps + lap)
 
 
+def extend(ring: Ring, rows: Row, count: jax.Array) -> Ring:
+    """Append to each lane the first `count` [lanes] of its rows [lanes, K, ...]."""
+    lanes, index = jnp.arange(len(ring.head))[:, None], jnp.arange(rows.action.shape[1])
+    # Rows that later ones would overwrite are left out, so that no slot is written twice.
+    kept = (index < count[:, None]) & (index >= count[:, None] - ring.slots)
+    slot = jnp.where(kept, (ring.head[:, None] + index) % ring.slots, ring.slots)
+    stored = jax.tree.map(
+        lambda store, new: store.at[lanes, slot].set(new, mode="drop"), ring.rows, rows
+    )
+    laps, head = jnp.divmod(ring.head + count, ring.slots)
+    return Ring(stored, head, ring.laps + laps)
+
+
 def read(ring: Ring, lane: jax.Array, slot: jax.Array) -> Row:
     """The rows at `lane` and `slot`, which broadcast together. Slots wrap."""
     return jax.tree.map(lambda store: store[lane, slot % ring.slots], ring.rows)

@@ -175,6 +175,21 @@ def rallies(*outcomes, length=3):
     return rows
 
 
+@pytest.mark.parametrize("size", [4, 30])
+def test_an_accelerator_moves_rallies_as_a_cpu_does(size):
+    luck = np.random.default_rng(0).random((60, 3, 3))
+    rows = [
+        row(3 * t + np.arange(3), np.sign(a - 0.5), b < 0.2, (c < 0.05) | (t == 0))
+        for t, (a, b, c) in enumerate(luck)
+    ]
+    cpu, other = (
+        filled("balanced", rows, size, stack=2, longest_rally=5, cpu_tuning=tuned)[1]
+        for tuned in (True, False)
+    )
+    assert cpu.won.laps.any() or cpu.lost.laps.any()
+    jax.tree.map(np.testing.assert_array_equal, cpu, other)
+
+
 def test_rare_wins_outlive_common_losses():
     batch = drawn(*filled("balanced", rallies(1, *[-1] * 50), size=8, min_wins=2))
     assert batch.window.won.mean() == 0.5
