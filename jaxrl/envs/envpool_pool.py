@@ -65,6 +65,9 @@ class EnvPoolPool(SubsetPool):
             self._keep(ids[own], self._raw(*pool.reset(ids[own].astype(np.int32))))
 
     def _act(self, ids: np.ndarray, actions: np.ndarray) -> None:
+        if (over := self._latest.game_over[ids]).any():  # resets take longest, so they go first
+            order = np.argsort(~over, kind="stable")
+            ids, actions = ids[order], actions[order]
         pools = self._by_pool(ids)
         for pool, own in pools:
             pool.send(self._protocol.action_ids[actions[own]], ids[own].astype(np.int32))
