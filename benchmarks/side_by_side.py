@@ -32,6 +32,7 @@ _PRESETS = {
     "dqn": "--warmup 64 --replay-size 50k --log-every 64",
     "ppo": "--log-every 1024",
     "a2c": "--log-every 160",
+    "a3c": "--log-every 320",
 }
 
 

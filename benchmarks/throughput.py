@@ -214,7 +214,8 @@ def main() -> None:
         for name, row in result.items()
         if name != "start"
     }
-    publish("throughput", options, result, tables(result), panels)
+    title = "throughput" if "sb3" in options.peers else "throughput-torch"
+    publish(title, options, result, tables(result), panels)
 
 
 if __name__ == "__main__":

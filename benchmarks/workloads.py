@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from jaxrl.devices.affinity import pin_xla_threads
 from jaxrl.devices.allocator import keep_freed_memory
 
 # Per picture, counting a multiplication and an addition as two.
@@ -77,12 +78,13 @@ def time_updates(update: Callable[[], Any], count: int, started: float) -> Trial
 
 
 def time_training(preset: str, settings: dict[str, Any], unit: int, units: int) -> Trial:
-    """`jaxrl.train.train` itself, with `malloc` as the command has it, timed by its own log."""
+    """`jaxrl.train.train` itself, timed by its own log, in a process tuned as the command's is."""
     keep_freed_memory("auto")
     from jaxrl.storage.rows import read_log
     from jaxrl.train import train
 
     settings = {"game": "Pong", "save_every": 0, "save_replay": False} | settings
+    settings["callbacks"] = [lambda _: pin_xla_threads()]  # which first runs after the untimed unit
     with tempfile.TemporaryDirectory() as out:
         steps = unit * (units + 1)
         result = train(preset, out=out, quiet=True, steps=steps, log_every=unit, **settings)

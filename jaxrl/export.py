@@ -8,6 +8,7 @@ from pathlib import Path
 from jaxrl.cli import Parser, run_command
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.settings import count
+from jaxrl.storage.shipped import locate
 
 __all__ = ["export"]
 
@@ -37,7 +38,7 @@ def export(
     from jaxrl.storage.recipe import training_command, without_paths
     from jaxrl.storage.weights import open_trained
 
-    trained = open_trained(source := Path(folder).expanduser())
+    trained = open_trained(source := locate(Path(folder)))
     path = Path(source.resolve().name + SUFFIX if out is None else out).expanduser()
     if path.suffix != SUFFIX:
         raise JaxrlError(f"--out {path} must name a file that ends in {SUFFIX}")

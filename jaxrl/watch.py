@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from jaxrl.cli import Parser, run_command
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.settings import count
+from jaxrl.storage.shipped import locate
 
 __all__ = ["Video", "watch"]
 
@@ -45,7 +46,7 @@ def watch(
         The rest are as for `jaxrl.evaluate.evaluate`.
     """
     games, seed = count("games", games, most=1000), count("seed", seed, least=0)
-    source = Path(folder).expanduser()
+    source = locate(Path(folder))
     # A file may lie where nothing should be written, and shares its videos' folder with others.
     home, prefix = (Path(), f"{source.stem}-") if source.is_file() else (source, "")
     target = home / "videos" if out is None else Path(out).expanduser()

@@ -521,8 +521,8 @@ _PQN = {
 _PQN_FAST = {
     "agent": "pqn",
     "game": "Breakout",
-    "steps": 1_000_000,
-    "save_every": 500_000,
+    "steps": 500_000,
+    "save_every": 250_000,
     "num_envs": 32,
     "frame_size": 42,
     "life_ends_return": True,
@@ -538,10 +538,10 @@ _PQN_FAST = {
     "minibatches": 8,
     "q_lambda": 0.8,
     "hold_steps": 100,
-    "epsilon_steps": 100_000,
+    "epsilon_steps": 50_000,
     "learning_rate": 1e-3,
     "final_learning_rate": 1e-4,
-    "learning_rate_steps": 1_000_000,
+    "learning_rate_steps": 500_000,
     "optimizer_eps": 1e-5,
     "clip_grad_norm": 10,
 }

@@ -12,6 +12,7 @@ from jaxrl.registry import check_imported, import_plugins
 from jaxrl.storage.agent_file import SUFFIX, read_agent, unflatten
 from jaxrl.storage.arrays import read_tree
 from jaxrl.storage.folder import RunFolder
+from jaxrl.storage.shipped import locate
 from jaxrl.storage.snapshots import Snapshots
 
 
@@ -39,7 +40,7 @@ def open_trained(path: Path, own_game: bool = True) -> Trained:
     import any module.
     """
     import_plugins()
-    path = path.expanduser()
+    path = locate(path)
     if path.is_file():
         return _File(path, own_game)
     if path.suffix == SUFFIX and not path.exists():
