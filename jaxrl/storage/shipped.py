@@ -1,0 +1,24 @@
+"""The exported agents that come with jaxrl, which are named like `trained:Breakout`."""
+
+from pathlib import Path
+
+from jaxrl.errors import unknown
+
+_PREFIX = "trained:"
+_FOLDER = Path(__file__).parent.parent / "trained"
+
+
+def shipped() -> dict[str, Path]:
+    """Their files, by name."""
+    return {f"{_PREFIX}{path.stem}": path for path in sorted(_FOLDER.glob("*.safetensors"))}
+
+
+def locate(path: Path) -> Path:
+    """Where an agent is. A file or folder that has a shipped agent's name comes first."""
+    typed = str(path)
+    if not typed.lower().startswith(_PREFIX) or path.exists():
+        return path.expanduser()
+    for name, file in shipped().items():
+        if name.lower() == typed.lower():
+            return file
+    raise unknown("agent", typed, shipped())
