@@ -98,10 +98,11 @@ def learning_calls(programs: Programs) -> dict[str, Call]:
     clocks = (Clock(step * count, step) for step in range(last, last + _PLANNED_STEPS))
     plans = {programs.plan(*pair) for pair in itertools.pairwise(clocks)}
     calls = {}
+    if any(plan.waits or plan.then_prepare for plan in plans):
+        arguments = learner, memory, _packet(programs, count)
+        # With `overlap` it keeps a copy of the rollout, to learn from meanwhile.
+        calls["prepare"] = Call(programs.prepare, arguments, keeps_copy=config.driver.overlap)
     for plan in sorted(plan for plan in plans if plan.updates):
-        if plan.waits:  # with `overlap` it keeps a copy of the rollout, to learn from meanwhile
-            arguments = learner, memory, _packet(programs, count)
-            calls["prepare"] = Call(programs.prepare, arguments, keeps_copy=config.driver.overlap)
         if programs.scans and not plan.repeats:
             scanned = programs.round(plan.updates)
             calls[f"round of {plan.updates}"] = Call(scanned, (learner, memory, clock))

@@ -95,6 +95,10 @@ def compare(arguments: str, variants: dict[str, Variant], turns: int) -> dict[st
             stack.callback(trainer.process.kill)
             while len(trainer.marks) < 2:
                 trainer.take_turn()
+        # Those that started first have been stopped for long, and are slow as they wake.
+        for trainer in [*trainers.values()] * 2:
+            trainer.take_turn()
+            trainer.marks = dict([*trainer.marks.items()][-1:])
         while turns > 0 or min(len(each.marks) for each in trainers.values()) < 3:
             turns -= 1
             for trainer in trainers.values():

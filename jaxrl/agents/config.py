@@ -151,7 +151,8 @@ class AgentConfig(Sections):
 
     def worker_env(self) -> EnvConfig:
         """For one worker's games: by default, its share of the cores."""
-        threads = self.env.threads or -(-core_count() // self.driver.workers)
+        # With only one, a worker could not use the core that another has left idle.
+        threads = self.env.threads or max(-(-core_count() // self.driver.workers), 2)
         # No checkpoint holds these games, so fresh seeds would gain nothing.
         return replace(self.env, threads=threads, reseed_steps=0)
 

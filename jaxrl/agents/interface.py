@@ -46,6 +46,8 @@ class Plan(NamedTuple):
     """The updates need `prepare`, with the step that the latest actions lead to."""
     reset: bool = False
     """The network starts again, after the updates."""
+    then_prepare: bool = False
+    """`prepare` follows the updates and the games' step, for the plans to come."""
 
 
 class Decision(NamedTuple):

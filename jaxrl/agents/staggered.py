@@ -28,12 +28,16 @@ class Staggered:
         self._length, self._updates = settings.rollout, settings.epochs * settings.minibatches
 
     def plan(self, before: Clock, after: Clock) -> Plan:
-        """The same number of updates on each step from a rollout's end, until all are made."""
-        if after.steps == before.steps:
-            return Plan(0)
-        since = after.steps // self._agent.config.env.num_envs % self._length
-        pace = -(-self._updates // self._length)
-        return Plan(min(max(self._updates - since * pace, 0), pace), waits=since == 0)
+        """The same number of updates on each step after a rollout's end, until all are made."""
+        envs, pace = self._agent.config.env.num_envs, -(-self._updates // self._length)
+
+        def made(steps: int) -> int:
+            rollouts, since = divmod(max(steps // envs - self._length, 0), self._length)
+            return rollouts * self._updates + min(since * pace, self._updates)
+
+        period = self._length * envs
+        ended = after.steps // period > before.steps // period
+        return Plan(made(after.steps) - made(before.steps), then_prepare=ended)
 
     def init_memory(self) -> Pair:
         """Both empty."""

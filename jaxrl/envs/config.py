@@ -32,7 +32,7 @@ class EnvConfig(Section):
     )
     num_envs: int = setting(16, "games played at once", least=1, most=4096)
     threads: int = setting(
-        0, "Atari: emulator threads, for each worker; 0 is one per core in all", least=0, most=1024
+        0, "Atari: emulator threads, for each worker; 0 shares out the cores", least=0, most=1024
     )
     noops: int = setting(30, "Atari: most no-op frames before a game", least=0, most=1000)
     fire_on_reset: bool = setting(True, "Atari: press FIRE to start a game")

@@ -129,6 +129,8 @@ class Loop:
         self._play(self._driver.step)
         self._stopwatch.lap("emulator")
         ended = self._meet() if self._meeting_due() else []
+        if plan.then_prepare or (plan.waits and plan.updates):
+            self._prepare()
         if plan.waits:
             self._learn(plan)
         before = counters.clock
@@ -194,11 +196,14 @@ class Loop:
         except BaseException as fault:  # even an environment's sys.exit
             self.fault = self.fault or fault
 
+    def _prepare(self) -> None:
+        state, programs = self._state, self._programs
+        packet = programs.packet(self._driver.latest(), self._counters.clock)
+        state.learner, state.memory = programs.prepare(state.learner, state.memory, packet)
+        self._stopwatch.lap("learning")
+
     def _learn(self, plan: Plan) -> None:
         state, programs = self._state, self._programs
-        if plan.updates and plan.waits:
-            packet = programs.packet(self._driver.latest(), self._counters.clock)
-            state.learner, state.memory = programs.prepare(state.learner, state.memory, packet)
         if plan.updates and not self._ready:
             self._ready = all(hosts.gather(programs.placement.fetch(programs.ready(state.memory))))
         if plan.updates and self._ready:

@@ -94,7 +94,9 @@ def test_a_wide_layer_counts_for_each_state_of_a_batch(monkeypatch):
         capacity.check_fits(Programs(configure(None, None, settings | {"batch_size": 65536})))
 
 
-@pytest.mark.parametrize(("workers", "threads", "each"), [(4, 0, 4), (3, 0, 6), (4, 2, 2)])
+@pytest.mark.parametrize(
+    ("workers", "threads", "each"), [(4, 0, 4), (3, 0, 6), (16, 0, 2), (4, 1, 1)]
+)
 def test_workers_share_out_the_cores(workers, threads, each, monkeypatch):
     monkeypatch.setattr("jaxrl.agents.config.core_count", lambda: 16)
     config = configure("dqn", None, {"num_envs": 96, "workers": workers, "threads": threads})

@@ -10,7 +10,7 @@ import pytest
 
 from jaxrl import JaxrlError
 from jaxrl.agents import AGENTS as KINDS
-from jaxrl.agents.interface import Clock
+from jaxrl.agents.interface import Clock, Plan
 from jaxrl.agents.staggered import Staggered
 from jaxrl.config.experiment import Config
 from jaxrl.devices import hosts
@@ -158,11 +158,13 @@ def test_a_half_that_fails_costs_the_games_in_progress_and_no_more(tmp_path, cap
 def test_a_staggered_round_has_all_its_updates_within_the_next_rollout(rollout, updates):
     config = Config.of({"agent": "pqn", "num_envs": 2, "rollout": rollout, "epochs": updates})
     staggered = Staggered(KINDS["pqn"](config, VECTORS))
-    steps = range(2 * rollout, 4 * rollout, 2)
+    steps = range(2 * rollout + 2, 4 * rollout + 2, 2)
     plans = [staggered.plan(Clock(step - 2, 0), Clock(step, 0)) for step in steps]
     assert sum(plan.updates for plan in plans) == updates
     assert max(plan.updates for plan in plans) == -(-updates // rollout)
-    assert [plan.waits for plan in plans] == [True] + [False] * (rollout - 1)
+    assert [plan.then_prepare for plan in plans] == [False] * (rollout - 1) + [True]
+    assert staggered.plan(Clock(0, 0), Clock(2 * rollout, 0)) == Plan(0, then_prepare=True)
+    assert staggered.plan(Clock(0, 0), Clock(8 * rollout, 0)).updates == 3 * updates
 
 
 @pytest.mark.parametrize(("settings", "meetings"), [({}, 4), ({"epsilon_decay": 0.9}, 100)])
