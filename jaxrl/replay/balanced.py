@@ -82,7 +82,8 @@ class Balanced(Sampler):
             wins, losses = outcomes
             return rings.add(wins, old, (left > 0) & won), rings.add(losses, old, (left > 0) & ~won)
 
-        if self.config.network.cpu_tuning:
+        config: Any = self.config  # an agent's, which replay may not import
+        if config.network.cpu_tuning:
             wins, losses = jax.lax.fori_loop(0, rows.max(), move, (memory.won, memory.lost))
         else:  # more arithmetic, but an accelerator's host would wait for that loop's length
             left = rows[:, None] - jnp.arange(playing.slots)

@@ -132,7 +132,7 @@ def _copy(array: np.ndarray) -> np.ndarray:
     pages = mmap.mmap(-1, array.nbytes, access=mmap.ACCESS_COPY)
     with contextlib.suppress(AttributeError, OSError):  # only Linux has these, which fill faster
         pages.madvise(mmap.MADV_HUGEPAGE)
-    copy = np.ndarray(array.shape, array.dtype, pages)
+    copy: np.ndarray = np.ndarray(array.shape, array.dtype, pages)
     copy[...] = array
     return copy
 

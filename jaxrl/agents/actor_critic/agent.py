@@ -125,7 +125,8 @@ class ActorCritic(Agent):
             before = targets - estimates.advantages
             held = jnp.clip(values[:, 0], before - reach, before + reach)
             terms["value_loss"] = jnp.maximum(terms["value_loss"], (held - targets) ** 2)
-        if (clip := config.clip_ratio) is None:
+        clip: Any = config.clip_ratio
+        if clip is None:
             policy = losses.policy_gradient_loss(logits, actions, advantages)
         else:
             if (final := config.final_clip_ratio) is not None:
