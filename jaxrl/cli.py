@@ -105,7 +105,9 @@ class Parser(argparse.ArgumentParser):
 
     def add_play_arguments(self, games: int) -> None:
         """The arguments of a command that plays a run's agent."""
-        self.add_argument("folder", metavar="DIR", help="a run folder or an exported agent")
+        self.add_argument(
+            "folder", metavar="DIR", help="a run folder, an exported agent, or trained:GAME"
+        )
         self.add_argument("--games", metavar="N", help=f"games to play; {games} by default")
         self.add_argument("--seed", metavar="N", help="picks the games; 0 by default")
         self.add_argument("--weights", metavar="latest|best", help="latest by default")
