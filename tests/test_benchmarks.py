@@ -8,10 +8,11 @@ import jax
 import pytest
 from numpy.testing import assert_allclose
 
-from benchmarks import learning, parts, peer_torch, throughput
+from benchmarks import accelerator, general, learning, parts, peer_torch, throughput
 from benchmarks.common import RESULTS
 from benchmarks.experiments import EXPERIMENTS, Experiment
 from benchmarks.recipes import recipe_of
+from benchmarks.stand_ins import Cores
 from benchmarks.workloads import WORKLOADS, Trial
 from jaxrl import train
 from jaxrl.training.configure import configure
@@ -103,3 +104,27 @@ def test_a_workload_times_whole_rounds_of_the_nature_network(name):
 def test_the_step_by_step_learner_has_the_scanned_ones_gradient():
     scanned, stepwise = (job() for job in parts.lstm_gradients("r2d2-fast", 3, 2).values())
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4 * abs(a).max()), scanned, stepwise)
+
+
+def test_the_general_benchmark_reports_the_tuning_games_apart():
+    # Human-normalised: 0.5, 1 and 0, and then 0.01 and 2.
+    scores = {"Boxing": 6.1, "Breakout": 30.5, "Freeway": 0, "Pong": -20.347, "Krull": 3733}
+    found = general.groups(scores)
+    rows = {name: (row["games"], row["under 0.02"], row["atari"]) for name, row in found.items()}
+    assert rows["All"] == (5, 2, 0.5) and rows["Tuned on"] == (3, 1, 0.5)
+    assert rows["Run once"] == pytest.approx((2, 1, 1.005), abs=0.006)
+
+
+def test_simulated_cores_take_jobs_in_order():
+    cores = Cores(2)
+    assert cores.run([5, 1, 1], now=10) == 15
+    assert cores.run([2, 2], now=11) == 16  # both follow the short ones, since the other is busy
+    assert cores.busy == 5.5
+
+
+def test_the_accelerator_benchmark_records_a_failure_and_keeps_its_deadline(tmp_path):
+    runner = accelerator.Runner(600, tmp_path / "found.json")
+    assert runner.run("broken", "benchmarks.no_such_module") == {"passed": False}
+    late = accelerator.Runner(0.01, tmp_path / "late.json")
+    assert "not run" in late.run("endless", "timeit", "while True: pass")
+    assert json.loads((tmp_path / "found.json").read_text())["broken"] == {"passed": False}
