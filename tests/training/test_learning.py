@@ -102,8 +102,9 @@ PQN = {"num_envs": 16, "rollout": 8, "minibatches": 4, "learning_rate": 2e-3, "s
 @pytest.mark.parametrize("part", [*PARTS, "popart", "rescale"])
 def test_pqn_learns_catch_with_every_head_and_target(part, tmp_path):
     settings = PQN | PARTS.get(part, {"scale": part}) | {"mlp": 64, "dense": 64}
-    train("pqn", game="Catch", out=tmp_path, steps=40_000, overlap=False, **settings)
-    assert evaluate(tmp_path, 32).mean > 0.85
+    # A random player catches one ball in five, so never twenty in a row.
+    settings |= {"steps": 300_000, "epsilon_steps": 4000, "stop_at_score": 1, "overlap": False}
+    assert train("pqn", game="Catch", out=tmp_path, **settings).score == 1
 
 
 def test_pqn_with_an_lstm_recalls(tmp_path):

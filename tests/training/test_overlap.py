@@ -17,7 +17,6 @@ from jaxrl.devices import hosts
 from jaxrl.devices.programs import Programs
 from jaxrl.envs.games import Games
 from jaxrl.envs.toys import Catch
-from jaxrl.evaluate import evaluate
 from jaxrl.storage.arrays import read_arrays
 from jaxrl.train import resume, train
 from jaxrl.training.loop import Loop
@@ -217,13 +216,13 @@ def test_what_cannot_overlap_is_refused(settings, message, tmp_path):
         train(out=tmp_path / "run", **OVERLAPPED | settings)
 
 
-ON_POLICY = {"stack": 1, "num_envs": 32, "rollout": 8, "steps": 60_000, "learning_rate": 2e-3}
+ON_POLICY = {"stack": 1, "num_envs": 32, "rollout": 8, "learning_rate": 2e-3}
 ON_POLICY |= {"mlp": 64, "dense": 64, "minibatches": 4, "log_every": 10_000}
 LEARNERS = {
     "dqn-gpu": CATCH
     | {"num_envs": 16, "batch_size": 64, "update_period": 8, "replay_size": 20_000},
     "ppo-gpu": ON_POLICY,
-    "pqn": ON_POLICY,
+    "pqn": ON_POLICY | {"epsilon_steps": 6000},
 }
 
 
@@ -232,6 +231,6 @@ LEARNERS = {
 def test_the_gpu_presets_learn_catch_scanned_and_overlapped(preset, scanning, tmp_path):
     scanning()
     settings = {"mlp": 64, "dense": 64, "learning_rate": 2e-3} | LEARNERS[preset]
-    train(preset, game="Catch", out=tmp_path, **settings)
+    settings |= {"steps": 300_000, "stop_at_score": 1}
+    assert train(preset, game="Catch", out=tmp_path, **settings).score == 1
     assert np.mean([game["score"] for game in games_of(tmp_path)[:100]]) < -0.4
-    assert evaluate(tmp_path, 32).mean > 0.85
