@@ -149,6 +149,19 @@ def shaken(learner):
     return learner._replace(weights=learner.weights._replace(params=params))
 
 
+def prepared_rollout(agent, change=lambda learner: learner):
+    """After three rollouts under fixed weights: the last one, ready to learn from."""
+    learner = shaken(jax.jit(agent.init_learner)(KEY))
+    actor, memory = agent.init_actor(KEY, 4), agent.init_memory()
+    explore, observe, decisions = jax.jit(agent.explore), jax.jit(agent.observe), []
+    for t, step in enumerate(steps := list(random_steps(19, 4))):
+        actor, decision = explore(learner.weights, actor, step, CLOCK)
+        memory = observe(memory, step, decision) if t < 18 else memory
+        decisions.append(decision)
+    history = jax.tree.map(lambda *x: np.stack(x), *zip(steps[12:], decisions[12:], strict=True))
+    return agent, *jax.jit(agent.prepare)(change(learner), memory, step), *history
+
+
 def section_config(**settings):
     """For a part on its own, which the checks of a whole run would not let through."""
     given = {}

@@ -12,7 +12,7 @@ from jaxrl.config.experiment import Config
 from jaxrl.networks.layers import Mode
 from jaxrl.replay.ring import Row
 from jaxrl.training.configure import configure
-from tests.helpers import CLOCK, KEY, VECTORS, random_steps, shaken
+from tests.helpers import CLOCK, KEY, VECTORS, prepared_rollout
 
 SMALL = {"agent": "actor-critic", "mlp": 8, "dense": 8, "stack": 2, "num_envs": 4, "rollout": 6}
 SMALL |= {"scale": "none", "discount": 0.9}
@@ -20,17 +20,7 @@ LSTM = {"lstm": 5, "previous_action": True, "previous_reward": True}
 
 
 def prepared(**settings):
-    """After three rollouts under fixed weights: the last one, ready to learn from."""
-    agent = ActorCritic(Config.of(SMALL | settings), VECTORS)
-    learner = shaken(jax.jit(agent.init_learner)(KEY))
-    actor, memory = agent.init_actor(KEY, 4), agent.init_memory()
-    explore, observe, decisions = jax.jit(agent.explore), jax.jit(agent.observe), []
-    for t, step in enumerate(steps := list(random_steps(19, 4))):
-        actor, decision = explore(learner.weights, actor, step, CLOCK)
-        memory = observe(memory, step, decision) if t < 18 else memory
-        decisions.append(decision)
-    history = jax.tree.map(lambda *x: np.stack(x), *zip(steps[12:], decisions[12:], strict=True))
-    return agent, *jax.jit(agent.prepare)(learner, memory, step), *history
+    return prepared_rollout(ActorCritic(Config.of(SMALL | settings), VECTORS))
 
 
 @pytest.mark.parametrize(

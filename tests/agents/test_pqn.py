@@ -7,7 +7,7 @@ from jaxrl import JaxrlError
 from jaxrl.agents.q.pqn import Pqn
 from jaxrl.config.experiment import Config
 from jaxrl.replay.ring import Row
-from tests.helpers import CLOCK, KEY, VECTORS, random_steps, shaken
+from tests.helpers import CLOCK, VECTORS, prepared_rollout
 
 SMALL = {"agent": "pqn", "mlp": 8, "dense": 8, "stack": 2, "num_envs": 4, "rollout": 6}
 SMALL |= {"scale": "none", "discount": 0.9, "q_lambda": 0.6}
@@ -19,17 +19,7 @@ def make(**settings):
 
 
 def prepared(change=lambda learner: learner, **settings):
-    """After three rollouts under fixed weights: the last one, ready to learn from."""
-    agent = make(**settings)
-    learner = shaken(jax.jit(agent.init_learner)(KEY))
-    actor, memory = agent.init_actor(KEY, 4), agent.init_memory()
-    explore, observe, decisions = jax.jit(agent.explore), jax.jit(agent.observe), []
-    for t, step in enumerate(steps := list(random_steps(19, 4))):
-        actor, decision = explore(learner.weights, actor, step, CLOCK)
-        memory = observe(memory, step, decision) if t < 18 else memory
-        decisions.append(decision)
-    history = jax.tree.map(lambda *x: np.stack(x), *zip(steps[12:], decisions[12:], strict=True))
-    return agent, *jax.jit(agent.prepare)(change(learner), memory, step), *history
+    return prepared_rollout(make(**settings), change)
 
 
 def q_lambda(steps, q, rewards):

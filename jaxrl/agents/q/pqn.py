@@ -19,6 +19,7 @@ from jaxrl.agents.q.heads.scalar import ScalarConfig
 from jaxrl.agents.q.targets.target import QValues
 from jaxrl.envs.step import Spec, Step
 from jaxrl.errors import JaxrlError
+from jaxrl.losses._shapes import expectation
 from jaxrl.networks.layers import Mode
 from jaxrl.networks.network import Forward
 from jaxrl.registry import Part
@@ -110,7 +111,7 @@ class Pqn(QAgent):
         policy, bonus = self.target_rule.backup(
             QValues(now, now, ahead, ahead), rows.action[:-1].ravel(), discounts.ravel()
         )
-        values = (policy * jnp.where(policy > 0, ahead, 0.0)).sum(-1)  # a masked Q is −inf
+        values = expectation(policy, ahead)
         # A game's last frame has a row and a value of its own, so a time-out bootstraps from it.
         cut = ~jnp.roll(real, -1, axis=0)
         rewards, values = rewards + bonus.reshape(real.shape), values.reshape(real.shape)
