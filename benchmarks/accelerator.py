@@ -78,7 +78,7 @@ class Runner:
 def time_presets(runner: Runner, seconds: int, on_cpu: bool) -> None:
     """Each beside the emulator alone and the PyTorch loop."""
     trial = _TRIAL if on_cpu else {}
-    rates = {"emulator": runner.part("emulator", "emulator", preset="pqn", seconds=5, **trial)}
+    rates = {"emulator": runner.part("emulator", "emulator", preset="ppo-gpu", seconds=5, **trial)}
     for preset in _TIMED:
         settings = trial | (_TRIAL_REPLAY if on_cpu and preset == "dqn-gpu" else {})
         rates[preset] = runner.part(preset, "speed", preset=preset, seconds=seconds, **settings)

@@ -15,7 +15,7 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.common import apart, note, parser, positive, publish, table
-from benchmarks.stand_ins import Cores, Emulator, Gpu
+from benchmarks.stand_ins import Cores, Emulator, Gpu, sleep_on_time
 from jaxrl.devices.programs import Programs
 from jaxrl.train import train
 
@@ -26,6 +26,7 @@ _UNIT, _FLOOR = 65_536, 0.8
 
 def simulate(preset: str, teraflops: float, cores: int, units: int) -> dict[str, Any]:
     """Steps a second of the loop, and of each stand-in if it never waited. One unit is untimed."""
+    sleep_on_time()
     gpu, host, marks = Gpu(teraflops), Cores(cores), []
 
     def mark(_: Any) -> None:

@@ -1,7 +1,9 @@
 """A GPU and a many-core emulator that compute nothing, and take the time that real ones would."""
 
+import ctypes
 import functools
 import heapq
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -20,6 +22,13 @@ LAUNCH_SECONDS, KERNEL_SECONDS = 5e-6, 3e-6
 # About as many as XLA:GPU makes for the Nature network.
 ACTING_KERNELS, UPDATE_KERNELS = 35, 80
 STEP_SECONDS, RESET_SECONDS, GAME_STEPS = 0.5e-3, 7.5e-3, 1000
+_PR_SET_TIMERSLACK = 29
+
+
+def sleep_on_time() -> None:
+    """In this thread and later ones. Linux would add 50 µs, or ten launches, to every sleep."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(1))
 
 
 def sleep_until(moment: float) -> None:

@@ -546,8 +546,8 @@ _PQN_FAST = {
     "clip_grad_norm": 10,
 }
 
-# Many games, so that a host's cores are busy, and batches that are worth a GPU's launch.
-_ON_A_GPU = {"num_envs": 128, "overlap": True, "log_every": 65_536}
+# On 16 cores, a step of this many games outlasts one game's reset, which then holds nothing up.
+_ON_A_GPU = {"num_envs": 256, "overlap": True, "log_every": 65_536}
 
 _DQN_GPU = (_STANDARD | _ON_A_GPU) | {
     "save_every": 5_000_000,
@@ -568,7 +568,7 @@ _PPO_GPU = (_PPO | _ON_A_GPU) | {
     "game": "Pong",
     "save_every": 5_000_000,
     "fire_on_life": True,
-    "rollout": 32,
+    "rollout": 16,
     "minibatches": 8,
     "clip_ratio": 0.2,
     "learning_rate": 5e-4,

@@ -91,12 +91,15 @@ class SubsetPool(Pool):
         return self._move(chosen & playing & ~restart, actions, chosen & restart)
 
     def _move(self, acting: np.ndarray, actions: np.ndarray, starting: np.ndarray) -> Raw:
+        # JAX on CPU may alias a NumPy array, so nothing handed out is ever written again.
+        frame, *rest = self._latest
+        frame = np.empty_like(frame) if (acting | starting).all() else frame.copy()
+        self._latest = Raw(frame, *(values.copy() for values in rest))
         if (ids := np.flatnonzero(acting)).size:
             self._act(ids, actions[ids])
         if (ids := np.flatnonzero(starting)).size:
             self._start(ids)
-        # JAX on CPU may alias a NumPy array, so nothing handed out is ever written again.
-        return Raw(*(values.copy() for values in self._latest))
+        return self._latest
 
     def _keep(self, ids: np.ndarray, raw: Raw) -> None:
         for latest, values in zip(self._latest, raw, strict=True):

@@ -105,18 +105,20 @@ class Loop:
 
     def _advance(self) -> None:
         counters, earlier_metrics = self._counters, self._last_metrics
+        after = Clock(counters.steps + self._config.env.num_envs, counters.games)
+        plan = self._programs.plan(counters.clock, after)
+        # Sent now, so that nothing stands between the acting and the updates.
+        clock = self._programs.clock(after) if plan.updates and not plan.waits else None
         try:
             actions = self._driver.act()
         except JaxrlError as fault:  # a worker's, which has changed nothing
             self.fault = fault
             raise Interrupted from None
         self._stopwatch.lap("emulator" if self._config.driver.overlap else "acting")
-        before = counters.clock
-        counters.steps += self._config.env.num_envs
-        plan = self._programs.plan(before, counters.clock)
+        counters.steps = after.steps
         if not plan.waits:
             # JAX returns before the updates finish, so they run while the emulator does.
-            self._learn(plan)
+            self._learn(plan, clock)
         if not self._config.driver.overlap:
             # The device works in order, so these waits cost nothing but tell its jobs apart.
             self._wait_for(earlier_metrics, "learning")
@@ -202,22 +204,21 @@ class Loop:
         state.learner, state.memory = programs.prepare(state.learner, state.memory, packet)
         self._stopwatch.lap("learning")
 
-    def _learn(self, plan: Plan) -> None:
+    def _learn(self, plan: Plan, clock: jax.Array | None = None) -> None:
         state, programs = self._state, self._programs
         if plan.updates and not self._ready:
             self._ready = all(hosts.gather(programs.placement.fetch(programs.ready(state.memory))))
         if plan.updates and self._ready:
-            self._update(plan)
+            self._update(plan, programs.clock(self._counters.clock) if clock is None else clock)
         if plan.reset:
             state.learner = programs.reset(state.learner)
         if plan.update_target:
             state.learner = programs.update_target(state.learner)
         self._stopwatch.lap("learning")
 
-    def _update(self, plan: Plan) -> None:
+    def _update(self, plan: Plan, clock: jax.Array) -> None:
         state, programs, settings = self._state, self._programs, self._config.driver
-        left, clock = plan.updates, programs.clock(self._counters.clock)
-        copied = settings.workers or settings.actor_period
+        left, copied = plan.updates, settings.workers or settings.actor_period
         shared = {"lag": np.float32(self._driver.lag())} if copied else {}
         while left:
             states = state.learner, state.memory, clock
