@@ -17,6 +17,8 @@ class Experiment(NamedTuple):
     """Training games after which a run stops."""
     draw: bool = True
     separate_axes: bool = False
+    dopamine: tuple[str, ...] = ()
+    """For each panel, the game whose published curves are drawn in it."""
 
 
 _SEEDS = (1, 2, 3)
@@ -32,6 +34,7 @@ TUNING_GAMES = (
     *("Freeway", "MsPacman", "Qbert", "RoadRunner"),
 )
 _LONG_GAMES = ("Boxing", "Breakout", "MsPacman", "Qbert")
+_CITED_GAMES = ("Assault", "Breakout")
 _ENDLESS = "--seed 1 --steps 1B"
 _TO_15 = "--seed 1 --stop-at-score 15"
 
@@ -47,9 +50,6 @@ EXPERIMENTS = {
             },
         },
         goal=15,
-    ),
-    "dqn-fast": Experiment(
-        {game: f"--game {game} --steps 200k --seed 1" for game in _GAMES}, separate_axes=True
     ),
     "catch": Experiment(
         {
@@ -68,7 +68,6 @@ EXPERIMENTS = {
         | {"rescale-rate1e-2": "catch-rescale --learning-rate 1e-2"},
         draw=False,
     ),
-    "pong-balanced": Experiment({"seed1": "pong-balanced --seed 1"}, minutes=10),
     "pong-balanced-full": Experiment({"seed1": "pong-balanced --seed 1 --steps 1M"}, games=220),
     "atari-baseline": Experiment(
         {game: f"dqn-fast --game {game} {_GENERAL} --seed 0" for game in TUNING_GAMES},
@@ -84,12 +83,21 @@ EXPERIMENTS = {
         {game: f"atari --game {game} --seed 1 --steps 2M" for game in _LONG_GAMES},
         evaluate=10,
         separate_axes=True,
+        dopamine=_LONG_GAMES,
     ),
-    "pong-sticky": Experiment({f"seed{s}": f"pong-sticky --seed {s}" for s in _SEEDS}, evaluate=30),
+    "pong-sticky": Experiment(
+        {f"seed{s}": f"pong-sticky --seed {s}" for s in _SEEDS}, evaluate=30, dopamine=("Pong",)
+    ),
+    "qr-dqn": Experiment(
+        {game: f"qr-dqn --game {game} --seed 1 --steps 500k" for game in _CITED_GAMES},
+        separate_axes=True,
+        dopamine=_CITED_GAMES,
+    ),
     "pqn-fast": Experiment(
         {game: f"pqn-fast --game {game} --seed 1" for game in _GAMES},
         evaluate=10,
         separate_axes=True,
+        dopamine=_GAMES,
     ),
     "exponential-pong": Experiment(
         {scale: f"{_EXPONENTIAL} --scale {scale} --steps 150k --seed 1" for scale in _SCALES}
@@ -105,14 +113,14 @@ EXPERIMENTS = {
         },
         goal=15,
     ),
-    "gravitar-soak": Experiment(
-        {"seed1": "gravitar --seed 1 --save-every 2000"}, minutes=30, draw=False
+    "gravitar": Experiment(
+        {"r2d2-fast": f"r2d2-fast --game Gravitar {_ENDLESS}"}, minutes=60, dopamine=("Gravitar",)
     ),
-    "gravitar": Experiment({"r2d2-fast": f"r2d2-fast --game Gravitar {_ENDLESS}"}, minutes=60),
     "kungfu-fast": Experiment(
         {f"seed{s}": f"a2c-fast --seed {s}" for s in _SEEDS},
         goal=12_000,
         evaluate=30,
+        dopamine=("KungFuMaster",),
     ),
     "kungfu": Experiment(
         {

@@ -26,7 +26,9 @@ from matplotlib.ticker import EngFormatter
 
 from benchmarks.common import parser, table, write_result
 from benchmarks.experiments import EXPERIMENTS, Experiment
+from jaxrl.envs.names import find_game
 from jaxrl.evaluate import evaluate
+from jaxrl.reports import dopamine
 from jaxrl.reports.statistics import trailing_mean
 from jaxrl.storage.rows import read_log
 
@@ -98,7 +100,7 @@ def report(name: str, results: Path, as_json: bool) -> None:
     if not rows:
         sys.exit(f"{results / name} holds no results yet")
     if experiment.draw:
-        draw(name, rows, experiment.separate_axes).savefig(results / f"{name}.png", dpi=80)
+        draw(name, rows, experiment).savefig(results / f"{name}.png", dpi=80)
     if as_json:
         print(json.dumps(rows))
         return
@@ -111,24 +113,32 @@ def report(name: str, results: Path, as_json: bool) -> None:
             print(f"median {key} ({experiment.goal}): {median:,}")
 
 
-def draw(name: str, rows: dict[str, Any], separate_axes: bool) -> Figure:
+def draw(name: str, rows: dict[str, Any], experiment: Experiment) -> Figure:
     """One line per run. Runs that differ only in their seed share a colour."""
-    groups = {run: re.sub(r"-?seed\d+", "", run) or run for run in rows}
+    groups = {run: re.sub(r"-?seed\d+", "", run) or run for run in experiment.runs}
+    separate_axes, last = experiment.separate_axes, max(row["steps"] for row in rows.values())
     order = list(dict.fromkeys(groups.values()))
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     panels = figure.subplots(1, len(order) if separate_axes else 1, squeeze=False)[0]
     labelled = set()
-    for run, group in groups.items():
-        index = order.index(group)
+    for run, row in rows.items():
+        index = order.index(group := groups[run])
         axes = panels[index if separate_axes else 0]
         label = None if group in labelled else group
-        axes.plot(*zip(*rows[run]["curve"], strict=True), color=f"C{index}", label=label)
+        axes.plot(*zip(*row["curve"], strict=True), color=f"C{index}", label=label)
         labelled.add(group)
+    along, published = dopamine.steps_until(last), {}
+    for axes, game in zip(panels, experiment.dopamine, strict=False):
+        published = dict(dopamine.draw(axes, along, dopamine.scores_at(find_game(game).rom, along)))
+    if published:
+        title = "with sticky actions"
+        figure.legend(published.values(), published, loc="outside right center", title=title)
     for axes in panels:
         axes.set_xlabel("steps")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.25)
-        axes.legend()
+        if axes.get_legend_handles_labels()[0]:  # a run may be still to come
+            axes.legend()
     panels[0].set_ylabel(f"mean score of the last {_WINDOW} games")
     figure.suptitle(name)
     return figure

@@ -7,10 +7,12 @@ import shutil
 
 import pytest
 
+from jaxrl import train
 from jaxrl.cli import Parser
+from jaxrl.config.experiment import Config
 from jaxrl.config.presets import PRESETS
 from jaxrl.training.configure import configure
-from tests import settings_page
+from tests import presets_page, settings_page
 from tests.helpers import ROOT, SEQUENCES, TINY, blocks, flags, mostly_slow
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -89,16 +91,21 @@ def test_links_lead_somewhere():
                 assert anchor in [t.lower().replace(" ", "-") for t in titles], (page, anchor)
 
 
-def test_every_preset_and_loss_is_in_the_manual():
-    *agents, losses = (
-        (ROOT / f"docs/{p}.md").read_text("utf-8")
-        for p in ("algorithms", "r2d2", "pqn", "actor-critic", "losses")
-    )
-    algorithms = "".join(agents)
-    assert [name for name in PRESETS if f"`{name}`" not in algorithms] == []
+def test_every_loss_is_in_the_manual():
+    losses = (ROOT / "docs/losses.md").read_text("utf-8")
     names = set(importlib.import_module("jaxrl.losses").__all__) - {"VTrace"}
     assert [name for name in names if f"`{name}`" not in losses] == []
 
 
-def test_the_settings_page_is_current():
-    assert settings_page.PAGE.read_text("utf-8") == settings_page.render(), "run make docs"
+@pytest.mark.parametrize("page", [settings_page, presets_page])
+def test_the_generated_pages_are_current(page):
+    assert page.PAGE.read_text("utf-8") == page.render(), "run make docs"
+
+
+def test_the_flags_on_the_presets_page_give_each_preset():
+    rows = re.findall(r"^\| `(\S+)` \|.*\| (.*) \|$", presets_page.render(), re.MULTILINE)
+    assert sorted(name for name, _ in rows) == sorted(PRESETS)
+    for name, cell in rows:
+        given = train._parser().read(re.sub("[`*]", "", cell).split())
+        base = PRESETS[given.pop("preset")].settings if "preset" in given else {}
+        assert Config.of(base | given) == Config.of(PRESETS[name].settings), name

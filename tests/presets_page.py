@@ -1,0 +1,68 @@
+"""Writes docs/presets.md from the presets themselves. `make docs` runs it."""
+
+from pathlib import Path
+
+from jaxrl.config.experiment import Config
+from jaxrl.config.presets import PRESETS
+from jaxrl.settings import flag, show
+
+PAGE = Path(__file__).parent.parent / "docs" / "presets.md"
+_OPENING = """# Presets
+
+A preset is a named set of [settings](settings.md), as in `python -m jaxrl.train c51`. Each row
+gives the flags that differ from the defaults or, where it starts with another preset, from that
+one. The default network is the *Nature network* of Mnih et al. (2015). A schedule in *italics*
+keeps its share of the run when you change `--steps`. A released preset never changes. `make docs`
+writes this page from the code.
+"""
+_AGENTS = {
+    "dqn": "DQN",
+    "r2d2": "R2D2",
+    "pqn": "PQN",
+    "actor-critic": "Actor-critic",
+}
+
+
+def _changes(settings, base):
+    own, theirs = Config.of(settings), Config.of(base)
+    return {name: value for name, value in own.settings().items() if value != theirs.value(name)}
+
+
+def _base(name):
+    """The nearest simpler preset that needs nothing undone, if it halves the flags."""
+    own, by_size = PRESETS[name].settings, sorted(PRESETS, key=lambda n: len(PRESETS[n].settings))
+    simpler = [
+        n for n in by_size[: by_size.index(name)] if PRESETS[n].settings.keys() <= own.keys()
+    ]
+    lengths = {n: len(_changes(own, PRESETS[n].settings)) for n in simpler}
+    near = [n for n in simpler if 2 * lengths[n] <= len(_changes(own, {}))]
+    return min(near, key=lengths.get, default=None)
+
+
+def _words(name, value):
+    if isinstance(value, bool):
+        return flag(name if value else f"no_{name}")
+    text = repr(value).removesuffix(".0") if isinstance(value, float) else show(value)  # unrounded
+    return flag(name) if value == () else f"{flag(name)} {text}"
+
+
+def _row(name):
+    preset, base = PRESETS[name], _base(name)
+    changes = _changes(preset.settings, PRESETS[base].settings if base else {})
+    plain = [_words(*each) for each in changes.items() if each[0] not in preset.schedules]
+    cell = [f"`{' '.join([base] * bool(base) + plain)}`"]
+    cell += [f"*`{_words(each, preset.settings[each])}`*" for each in preset.schedules]
+    return f"| `{name}` | {preset.summary} | {' '.join(cell)} |"
+
+
+def render():
+    rows = {agent: [] for agent in _AGENTS}
+    for name, preset in PRESETS.items():
+        rows[Config.of(preset.settings).driver.agent].append(_row(name))
+    header = ["| Preset | For | Settings |", "|---|---|---|"]
+    tables = ("\n".join([f"## {_AGENTS[a]}\n", *header, *rows[a], ""]) for a in rows)
+    return "\n".join([_OPENING, *tables])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
