@@ -25,7 +25,7 @@ from jaxrl.replay.ring import Row
 from jaxrl.replay.sampler import Layout
 from jaxrl.replay.uniform import Uniform
 from jaxrl.settings import Sections
-from jaxrl.storage.arrays import read_tree, write_tree
+from jaxrl.storage.arrays import read_tree, tree_pieces, write_pieces
 
 _LANES = 16
 
@@ -95,7 +95,9 @@ def main() -> None:
         path = Path(scratch) / "replay"
         held = [large]
         del large
-        _, saving, save_time = peak_during(lambda: write_tree(path, held.pop()))
+        _, saving, save_time = peak_during(
+            lambda: write_pieces(path.parent, tree_pieces(path.name, held.pop()))
+        )
         _, loading, load_time = peak_during(lambda: read_tree(path, like))
     result = {
         "frames": options.frames,

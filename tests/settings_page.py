@@ -5,6 +5,7 @@ import typing
 from pathlib import Path
 
 from jaxrl.config.experiment import sections
+from jaxrl.config.presets import NEW_RUNS
 from jaxrl.settings import flag, show
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
@@ -22,7 +23,10 @@ def _row(field):
         limits = typing.get_args(field.type)
     limits = limits or field.metadata["choices"]
     meaning = field.metadata["help"].replace("|", r"\|")
-    return f"| `{flag(field.name)}` | {show(field.default)} | {'; '.join(limits)} | {meaning} |"
+    default = show(field.default)
+    if field.name in NEW_RUNS:
+        default = f"{show(NEW_RUNS[field.name])} ({default} in a run that was saved without it)"
+    return f"| `{flag(field.name)}` | {default} | {'; '.join(limits)} | {meaning} |"
 
 
 def render():

@@ -56,11 +56,6 @@ def write_pieces(root: Path, pieces: Iterable[Piece]) -> None:
         del contents  # before the next is copied
 
 
-def write_tree(path: Path, tree: Any) -> None:
-    """Store one host's tree in the new folder `path`."""
-    write_pieces(path.parent, tree_pieces(path.name, tree))
-
-
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """The arrays that were stored whole, by name."""
     return _restore(path / "arrays")

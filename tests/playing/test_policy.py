@@ -139,9 +139,7 @@ def test_screens_of_the_usual_environment_get_its_actions(pong_run):
 
 
 @pytest.mark.slow
-def test_the_manuals_atari_examples_run(pong_run, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    export(pong_run, "pong.safetensors")
+def test_the_manuals_atari_examples_run():
     names = {}
     for block in blocks("py", ROOT / "docs/playing.md"):
         exec(block.replace("range(1000)", "range(10)"), names)

@@ -199,7 +199,7 @@ def test_a_large_array_goes_to_disk_and_back_in_slabs(tmp_path, monkeypatch):
         "ring": jax.random.bits(jax.random.PRNGKey(0), (2, 101, 12), "uint8"),
         "head": jax.numpy.int32(3),
     }
-    arrays.write_tree(tmp_path / "tree", tree)
+    arrays.write_pieces(tmp_path, arrays.tree_pieces("tree", tree))
     assert len(list(tmp_path.glob("tree/ring-*"))) == 3
     np.testing.assert_equal(
         jax.device_get(arrays.read_tree(tmp_path / "tree", tree)), jax.device_get(tree)
