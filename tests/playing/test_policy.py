@@ -12,7 +12,6 @@ from jaxrl.envs.config import EnvConfig
 from jaxrl.envs.make import game_spec
 from jaxrl.envs.single_env import SingleEnv
 from jaxrl.evaluate import load_policy
-from jaxrl.export import export
 from jaxrl.playing.observing import Observer
 from tests.helpers import ROOT, blocks, mostly_slow
 
