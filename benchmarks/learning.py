@@ -4,6 +4,7 @@
 
 Each run is `python -m jaxrl.train` in a process of its own. Its summary goes to
 benchmarks/results/EXPERIMENT/. To use more cores, start one command per core with --only.
+The same command resumes a run that was interrupted, and keeps one that has ended.
 """
 
 import contextlib
@@ -37,9 +38,22 @@ _NOT_IN_TABLES = ("command", "curve", "memory_gb", "machine")
 
 
 def train(arguments: str, folder: Path, experiment: Experiment) -> dict[str, Any]:
-    """Run the command, and stop it with SIGTERM at any limit of its own. Returns what it used."""
-    command = [sys.executable, "-m", "jaxrl.train", *shlex.split(arguments), "--out", folder]
-    started, before, memory = time.monotonic(), os.times(), []
+    """Run the command, and stop it with SIGTERM at any limit of its own.
+
+    Returns what it used, which is unknown for a run that was resumed.
+    """
+    begun = folder.parent / f"{folder.name}.txt"
+    if folder.exists() and not (begun.exists() and begun.read_text() == arguments):
+        sys.exit(f"{folder} is not a run of {arguments}: move it, or give another --runs")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    begun.write_text(arguments)
+    if (record := folder / "used.json").exists():
+        return json.loads(record.read_text())
+    resumed = (folder / "run.json").exists()
+    words = ["--resume", folder] if resumed else [*shlex.split(arguments), "--out", folder]
+    command = [sys.executable, "-m", "jaxrl.train", *words]
+    earlier = max((row["seconds"] for row in read_log(folder / "metrics.jsonl")), default=0)
+    started, before, memory = time.monotonic() - earlier, os.times(), []
     uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}  # the minutes include that
 
     def over() -> bool:
@@ -47,24 +61,27 @@ def train(arguments: str, folder: Path, experiment: Experiment) -> dict[str, Any
             return True
         return time.monotonic() - started > 60 * (experiment.minutes or math.inf)
 
+    limited = False
     with psutil.Popen([*command, "--quiet"], env=uncached) as process:
         while process.poll() is None:
-            if over():
+            if limited := over():
                 process.terminate()
                 break
             with contextlib.suppress(psutil.Error):
                 memory.append(process.memory_info().rss)
             time.sleep(0.5)
-    if process.returncode not in (0, 128 + signal.SIGTERM):
-        sys.exit(f"failed: {arguments}")
+    if process.returncode not in (0, limited * (128 + signal.SIGTERM)):
+        sys.exit(f"did not finish: {arguments}")
     after = os.times()
     used = after.children_user + after.children_system
     used -= before.children_user + before.children_system
     tenths = [part for part in np.array_split(memory, 10) if len(part)]
-    return {
+    found = {
         "cpu_minutes": round(used / 60, 2),
         "memory_gb": [round(float(np.median(part)) / 1e9, 3) for part in tenths],
     }
+    record.write_text(json.dumps(dict.fromkeys(found) if resumed else found))
+    return json.loads(record.read_text())
 
 
 def summarize(folder: Path, experiment: Experiment) -> dict[str, Any]:

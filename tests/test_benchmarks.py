@@ -15,7 +15,9 @@ from benchmarks.recipes import recipe_of
 from benchmarks.stand_ins import Cores
 from benchmarks.workloads import WORKLOADS, Trial
 from jaxrl import train
+from jaxrl.storage.rows import read_log
 from jaxrl.training.configure import configure
+from tests.helpers import TINY, flags
 
 
 def test_a_goal_needs_a_full_window_of_twenty_games(tmp_path):
@@ -29,6 +31,20 @@ def test_a_goal_needs_a_full_window_of_twenty_games(tmp_path):
     assert [summary[f"{name}_score"] for name in ("first", "peak", "last")] == [5.25, 20, 18]
     assert (summary["steps"], summary["minutes"]) == (4200, 42)
     assert learning.summarize(tmp_path, Experiment({}, goal=21))["steps_to_goal"] is None
+
+
+@pytest.mark.slow
+def test_an_interrupted_run_is_resumed_and_an_ended_one_is_kept(tmp_path):
+    settings, folder = TINY | {"game": "Catch", "steps": 800, "log_every": 200}, tmp_path / "run"
+    train.train(out=folder, callbacks=[lambda _: True], **settings)
+    assert read_log(folder / "metrics.jsonl")[-1]["step"] < 800
+    (tmp_path / "run.txt").write_text(arguments := shlex.join(flags(**settings)))
+    with pytest.raises(SystemExit, match="is not a run of"):
+        learning.train(f"{arguments} --seed 1", folder, Experiment({}))
+    assert learning.train(arguments, folder, Experiment({}))["cpu_minutes"] is None
+    assert read_log(folder / "metrics.jsonl")[-1]["step"] == 800
+    (folder / "used.json").write_text('{"cpu_minutes": 3}')
+    assert learning.train(arguments, folder, Experiment({})) == {"cpu_minutes": 3}
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
