@@ -70,7 +70,8 @@ def train(arguments: str, folder: Path, experiment: Experiment) -> dict[str, Any
             with contextlib.suppress(psutil.Error):
                 memory.append(process.memory_info().rss)
             time.sleep(0.5)
-    if process.returncode not in (0, limited * (128 + signal.SIGTERM)):
+    stopped_at_limit = limited and process.returncode == 128 + signal.SIGTERM
+    if process.returncode and not stopped_at_limit:
         sys.exit(f"did not finish: {arguments}")
     after = os.times()
     used = after.children_user + after.children_system
@@ -80,8 +81,9 @@ def train(arguments: str, folder: Path, experiment: Experiment) -> dict[str, Any
         "cpu_minutes": round(used / 60, 2),
         "memory_gb": [round(float(np.median(part)) / 1e9, 3) for part in tenths],
     }
-    record.write_text(json.dumps(dict.fromkeys(found) if resumed else found))
-    return json.loads(record.read_text())
+    known = dict.fromkeys(found) if resumed else found
+    record.write_text(json.dumps(known))
+    return known
 
 
 def summarize(folder: Path, experiment: Experiment) -> dict[str, Any]:

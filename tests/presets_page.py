@@ -4,7 +4,8 @@ from pathlib import Path
 
 from jaxrl.config.experiment import Config
 from jaxrl.config.presets import PRESETS
-from jaxrl.settings import flag, show
+from jaxrl.settings import show
+from jaxrl.storage import recipe
 
 PAGE = Path(__file__).parent.parent / "docs" / "presets.md"
 _OPENING = """# Presets
@@ -40,10 +41,7 @@ def _base(name):
 
 
 def _words(name, value):
-    if isinstance(value, bool):
-        return flag(name if value else f"no_{name}")
-    text = repr(value).removesuffix(".0") if isinstance(value, float) else show(value)  # unrounded
-    return flag(name) if value == () else f"{flag(name)} {text}"
+    return " ".join(recipe._words(name, show(value) if type(value) is int else value))
 
 
 def _row(name):
