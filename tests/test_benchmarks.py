@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import shlex
 
 import jax
@@ -17,7 +18,7 @@ from benchmarks.workloads import WORKLOADS, Trial
 from jaxrl import train
 from jaxrl.storage.rows import read_log
 from jaxrl.training.configure import configure
-from tests.helpers import TINY, flags
+from tests.helpers import ROOT, TINY, flags
 
 
 def test_a_goal_needs_a_full_window_of_twenty_games(tmp_path):
@@ -129,6 +130,14 @@ def test_the_general_benchmark_reports_the_tuning_games_apart():
     rows = {name: (row["games"], row["under 0.02"], row["atari"]) for name, row in found.items()}
     assert rows["All"] == (5, 2, 0.5) and rows["Tuned on"] == (3, 1, 0.5)
     assert rows["Run once"] == pytest.approx((2, 1, 1.005), abs=0.006)
+
+
+def test_the_manual_gives_the_general_benchmarks_recorded_runs():
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    scores = {game: run["evaluation"] for game, run in general.read_runs(RESULTS).items()}
+    assert len(scores) == 26
+    for row in general.groups(scores).values():
+        assert re.search(rf" {row['games']} [a-z ]+ \| \*\*{row['atari']:.2f}\*\* \|", page)
 
 
 def test_simulated_cores_take_jobs_in_order():
