@@ -48,9 +48,7 @@ class Player:
         show = now_and_then(self._show)
 
         def progress(over: int, steps: int) -> None:
-            show(
-                f"Playing: {len(played) + over}/{games} games over, and {steps:,} steps in the rest"
-            )
+            show(f"Playing: {len(played) + over}/{games} games over, the rest at step {steps:,}")
 
         for batch in np.array_split(seeds, -(-games // _MOST_AT_ONCE)):
             played += self._play(batch.tolist(), keep_moves, progress)

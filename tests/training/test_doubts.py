@@ -105,7 +105,7 @@ def test_the_first_lines_give_the_protocol_and_the_network(capsys):
 def test_an_evaluation_shows_its_progress_and_has_a_time_of_its_own(run, monkeypatch, capsys):
     monkeypatch.setattr(errors, "_PROGRESS_SECONDS", 0)
     evaluate(run, 2)
-    assert "0/2 games over, and 3 steps" in capsys.readouterr().err
+    assert "0/2 games over, the rest at step 3" in capsys.readouterr().err
     assert resume(run, steps=440, eval_every=420, eval_games=2).times["evaluation"] > 0
     assert "Replaying: " in capsys.readouterr().out
 
