@@ -13,7 +13,8 @@ _OPENING = """# Presets
 A preset is a named set of [settings](settings.md), as in `python -m jaxrl.train c51`. Each row
 gives the flags that differ from the defaults or, where it starts with another preset, from that
 one. The default network is the *Nature network* of Mnih et al. (2015). A schedule in *italics*
-keeps its share of the run when you change `--steps`. A released preset never changes. `make docs`
+keeps its share of the run when you change `--steps`, and a longer run of `atari` has
+[a few more changes](algorithms.md#the-default-preset). A released preset never changes. `make docs`
 writes this page from the code.
 """
 _AGENTS = {

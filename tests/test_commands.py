@@ -326,6 +326,21 @@ def test_an_atari_game_gets_the_general_recipe_with_schedules_that_fit(capsys):
 
 
 @pytest.mark.parametrize(
+    ("argv", "expected"),
+    [
+        ("--steps=100k", [1.5e-3, 1e-4, 0.1, 300_000]),
+        ("--steps=500k", [1.5e-3, 1e-4, 0.1, 300_000]),
+        ("--steps=1M", [1.06e-3, 7.07e-5, 0.0707, 600_000]),
+        ("--steps=2M", [7.5e-4, 5e-5, 0.05, 1_000_000]),
+        ("--steps=2M --learning-rate=2e-3 --replay-size=50k", [2e-3, 5e-5, 0.05, 50_000]),
+    ],
+)
+def test_a_longer_run_of_the_general_recipe_forgets_more_slowly(argv, expected):
+    names = ("learning_rate", "final_learning_rate", "weight_decay", "replay_size")
+    assert list(map(configured("atari", *argv.split()).value, names)) == expected
+
+
+@pytest.mark.parametrize(
     ("argv", "reason"),
     [
         ("--scale spectral", "does not take this --scale."),

@@ -1,5 +1,6 @@
 """Named experiments. Each lists only what differs from the settings' defaults."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jaxrl.errors import unknown
@@ -12,13 +13,22 @@ class Preset(NamedTuple):
     settings: dict[str, Any]
     schedules: tuple[str, ...] = ()
     """The settings that keep their share of a run of another length."""
+    longer: Callable[[float], dict[str, Any]] | None = None
+    """What else changes in a run that is so many times as long."""
+
+    def following(self, steps: int) -> dict[str, Any]:
+        """The settings that depend on a run's length, for this length."""
+        found = {
+            name: max(self.settings[name] * steps // self.settings["steps"], 1)
+            for name in self.schedules
+        }
+        if self.longer:
+            found |= self.longer(max(steps / self.settings["steps"], 1))
+        return found
 
     def for_steps(self, steps: int) -> dict[str, Any]:
         """The settings for a run of this length."""
-        lengths = {
-            name: self.settings[name] * steps // self.settings["steps"] for name in self.schedules
-        }
-        return self.settings | {name: max(length, 1) for name, length in lengths.items()}
+        return self.settings | self.following(steps)
 
 
 NEW_RUNS: dict[str, Any] = {"reseed_steps": 10_000}
@@ -117,6 +127,18 @@ _ATARI = _FAST | {
 }
 del _ATARI["loss"]
 _SCHEDULES = ("anneal_steps", "learning_rate_steps")
+
+
+def _longer_atari(times: float) -> dict[str, Any]:
+    """Weights and replay both forget, and a longer run needs them to forget more slowly.
+
+    Decay takes 1 / (rate × decay) updates to erase a weight, so that keeps its share of the run.
+    """
+    usual: dict[str, Any] = _ATARI
+    rates = ("learning_rate", "final_learning_rate", "weight_decay")
+    found = {name: float(f"{usual[name] / times**0.5:.3g}") for name in rates}
+    return found | {"replay_size": min(round(usual["replay_size"] * times), 1_000_000)}
+
 
 _STANDARD = {
     "steps": 10_000_000,
@@ -577,7 +599,10 @@ _PPO_GPU = (_PPO | _ON_A_GPU) | {
 PRESETS = {
     "pong": Preset("wins Pong in minutes on two CPU cores (the default for Pong)", _PONG),
     "atari": Preset(
-        "any Atari game on two CPU cores (the default for the others)", _ATARI, _SCHEDULES
+        "any Atari game on two CPU cores (the default for the others)",
+        _ATARI,
+        _SCHEDULES,
+        _longer_atari,
     ),
     "pong-sticky": Preset("wins Pong with sticky actions", _PONG_STICKY, _SCHEDULES),
     "dqn-fast": Preset("a plain, small DQN (the default outside Atari)", _FAST),

@@ -71,7 +71,7 @@ class Grid:
         self._first_release = not any(began[name] for name in NEW_RUNS)
         if "steps" not in varied:  # an extended run keeps its schedules, and so do any new ones
             for config in (cell.config for cell in recorded):
-                names = PRESETS[config.run.preset].schedules
+                names = PRESETS[config.run.preset].following(config.run.steps)
                 self._schedules[config.run.preset] = {name: config.value(name) for name in names}
         # A forgotten --steps must not carry a sweep on to its preset's length.
         asked = "steps" in self._lists or "steps" in self._file
