@@ -68,7 +68,9 @@ EXPERIMENTS = {
         | {"rescale-rate1e-2": "catch-rescale --learning-rate 1e-2"},
         draw=False,
     ),
-    "pong-balanced-full": Experiment({"seed1": "pong-balanced --seed 1 --steps 1M"}, games=220),
+    "pong-balanced-full": Experiment(
+        {"seed1": "pong-balanced --seed 1 --steps 1M"}, evaluate=30, games=220
+    ),
     "atari-baseline": Experiment(
         {game: f"dqn-fast --game {game} {_GENERAL} --seed 0" for game in TUNING_GAMES},
         evaluate=10,
