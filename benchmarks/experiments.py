@@ -138,4 +138,7 @@ EXPERIMENTS = {
         draw=False,
     ),
     "kungfu-hour": Experiment({"a2c-lstm": f"a2c-lstm {_ENDLESS}"}, evaluate=30, minutes=60),
+    "kungfu-lstm": Experiment(
+        {"seed1": "kungfu-lstm --seed 1"}, evaluate=30, dopamine=("KungFuMaster",)
+    ),
 }

@@ -518,6 +518,15 @@ _A2C_LONG = _A2C_FAST | {
 
 _A2C_LSTM = _A2C_LONG | {"lstm": 128, "lstm_skip": True, "scale": "clip"}
 
+_KUNGFU_LSTM = _A2C_LSTM | {
+    "steps": 3_000_000,
+    # The strip in which the fighters stand, in blocks of 4x2 pixels, so that a knife can be seen.
+    "crop": (96, 50, 8, 0),
+    "frame_size": (16, 76),
+    "convs": "16@4/2,32@3/2",
+    "scale": "popart",
+}
+
 # Gallici et al. (2025).
 _PQN = {
     "agent": "pqn",
@@ -636,6 +645,9 @@ PRESETS = {
     "ppo-cleanrl": Preset("CleanRL's PPO for Atari", _PPO_CLEANRL, ("learning_rate_steps",)),
     "a2c-fast": Preset("A2C with PopArt, for two CPU cores", _A2C_FAST),
     "a2c-lstm": Preset("a longer a2c-fast, with an LSTM and clipped rewards", _A2C_LSTM),
+    "kungfu-lstm": Preset(
+        "a recurrent A2C that is tuned for KungFuMaster", _KUNGFU_LSTM, ("learning_rate_steps",)
+    ),
     "a2c-popart": Preset("a longer a2c-fast: raw rewards, by PopArt", _A2C_LONG),
     "a3c": Preset("a2c-fast with asynchronous workers and V-trace", _A2C_FAST | {"workers": 2}),
     "pqn": Preset("PQN with its paper's settings, for a GPU", _PQN, ("epsilon_steps",)),
