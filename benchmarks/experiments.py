@@ -27,6 +27,12 @@ _SCALES = ("rescale", "popart", "spectral")
 # Each scale's best in "catch-tuning".
 _CATCH_RATES = {"rescale": "3e-3", "popart": "3e-4", "spectral": "3e-4"}
 _EXPONENTIAL = "pong --game ExponentialPong --loss squared --rescale-eps 0.01"
+# The pong preset with the score in view, since that tells how large the next reward is.
+_SCORE_IN_VIEW = f"{_EXPONENTIAL} --crop 0,10,0,0 --frame-size 40,40 --replay uniform --dueling"
+_ADAMS = {
+    f"rate{rate}-eps{eps}": f"--learning-rate {rate} --optimizer-eps {eps}"
+    for rate, eps in (("1e-3", "1e-5"), ("5e-4", "1e-3"), ("1e-3", "1e-2"))
+}
 # The general benchmark: its protocol, and the games that a recipe may be tuned on.
 _GENERAL = "--steps 500k --sticky 0.25 --eval-epsilon 0.01"
 TUNING_GAMES = (
@@ -100,6 +106,15 @@ EXPERIMENTS = {
         evaluate=10,
         separate_axes=True,
         dopamine=_GAMES,
+    ),
+    "exponential-pong-tuning": Experiment(
+        {
+            f"{scale}-{name}": f"{_SCORE_IN_VIEW} --scale {scale} {adam} --learning-rate-steps 400k"
+            for scale in _SCALES
+            for name, adam in _ADAMS.items()
+        },
+        evaluate=30,
+        draw=False,
     ),
     "exponential-pong": Experiment(
         {scale: f"{_EXPONENTIAL} --scale {scale} --steps 150k --seed 1" for scale in _SCALES}
