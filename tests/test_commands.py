@@ -341,6 +341,15 @@ def test_a_longer_run_of_the_general_recipe_forgets_more_slowly(argv, expected):
 
 
 @pytest.mark.parametrize(
+    ("steps", "expected"),
+    [("500k", ["clip", None]), ("1M", ["none", 8]), ("2M", ["none", 64]), ("9M", ["none", 64])],
+)
+def test_a_longer_run_of_the_general_recipe_sees_larger_rewards(steps, expected):
+    config = configured("atari", f"--steps={steps}")
+    assert list(map(config.value, ("scale", "reward_units"))) == expected
+
+
+@pytest.mark.parametrize(
     ("argv", "reason"),
     [
         ("--scale spectral", "does not take this --scale."),

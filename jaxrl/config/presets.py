@@ -133,11 +133,17 @@ def _longer_atari(times: float) -> dict[str, Any]:
     """Weights and replay both forget, and a longer run needs them to forget more slowly.
 
     Decay takes 1 / (rate × decay) updates to erase a weight, so that keeps its share of the run.
+    A longer run also has time to learn the rare, large rewards that clipping hides. A limit of
+    one unit is the same as clipping, so the recipe has no jump at its usual length.
     """
     usual: dict[str, Any] = _ATARI
     rates = ("learning_rate", "final_learning_rate", "weight_decay")
     found = {name: float(f"{usual[name] / times**0.5:.3g}") for name in rates}
-    return found | {"replay_size": min(round(usual["replay_size"] * times), 1_000_000)}
+    return found | {
+        "replay_size": min(round(usual["replay_size"] * times), 1_000_000),
+        "scale": "none" if times > 1 else "clip",
+        "reward_units": round(min(times, 4) ** 3, 1) if times > 1 else None,
+    }
 
 
 _STANDARD = {

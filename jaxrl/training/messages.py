@@ -95,6 +95,8 @@ def _rewards(config: Config) -> list[str]:
     parts += [f"rewards times {env.reward_scale:g}"] * (env.reward_scale != 1)
     limits = {"at least": values.reward_min, "at most": values.reward_max}
     limited = [f"rewards {word} {limit:g}" for word, limit in limits.items() if limit is not None]
+    if config.uses("reward_units") and (most := config.value("reward_units")):
+        limited.insert(0, f"rewards in units of the smallest, up to {most:g}")
     if values.scale == "clip":
         return [*parts, *limited, "rewards clipped to [-1, 1]"]
     scale = [f"scale {values.scale}"] * (values.scale != "none")

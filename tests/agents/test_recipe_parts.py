@@ -1,4 +1,4 @@
-"""Shifts, εz-greedy, schedules for n and γ, weight decay, the averaged target and resets."""
+"""Shifts, εz-greedy, schedules for n and γ, weight decay, the averaged target, resets and units."""
 
 import chex
 import jax
@@ -12,11 +12,13 @@ from jaxrl.agents.holding import Hold, HoldConfig, hold
 from jaxrl.agents.interface import Clock, Decision
 from jaxrl.agents.optimizer import Optimizer
 from jaxrl.agents.q.annealing import Annealing
+from jaxrl.agents.q.reward_units import in_units
 from jaxrl.envs.step import Spec
 from jaxrl.replay.ring import Trajectory
 from jaxrl.replay.sampler import Batch
 from jaxrl.replay.sequences import SequenceBatch
 from jaxrl.replay.shifts import augment, random_shifts
+from jaxrl.shards import AXIS, Shards
 from tests.agents.test_dqn import make, q_values, random_batch
 from tests.helpers import CLOCK, KEY, VECTORS, random_steps, section_config, shaken
 
@@ -166,3 +168,33 @@ def test_a_reset_keeps_a_share_of_the_early_layers_and_nothing_else():
     assert one.optimizer.count == 0 < learner.optimizer.count
     kernels = (each.weights.params["action_output"]["kernel"] for each in (one, reset(one)))
     assert not np.allclose(*kernels)
+
+
+def test_the_unit_of_reward_is_the_smallest_size_so_far():
+    unit = jnp.float32(np.inf)
+    for rewards, expected in [
+        ([0, 0, 0], [0, 0, 0]),
+        ([50, 0, -200], [1, 0, -4]),
+        ([-10, 50, 1600], [-1, 5, 64]),
+        ([0, 200, -800], [0, 20, -64]),
+    ]:
+        found, unit = in_units(np.float32(rewards), unit, 64)
+        assert_allclose(found, expected)
+    assert unit == 10
+
+
+def test_shards_agree_on_the_unit_of_reward():
+    count = jax.vmap(lambda rewards: in_units(rewards, np.inf, 64, Shards(3)), axis_name=AXIS)
+    found, units = count(np.float32([[0], [100], [25]]))
+    assert (found.tolist(), units.tolist()) == ([[0], [4], [1]], [25] * 3)
+
+
+def test_an_update_in_units_is_the_plain_one_on_divided_rewards_and_a_reset_keeps_the_unit():
+    def update(rewards, **settings):
+        (agent, learner), batch = make(scale="none", **settings), random_batch(size=4)
+        batch = batch._replace(window=batch.window._replace(rewards=np.float32(rewards)[:, None]))
+        return agent, jax.jit(agent.update)(learner, batch, KEY, CLOCK)
+
+    agent, (learner, errors, _) = update([0, 25, 100, 5000], reward_units=8)
+    assert_allclose(errors, update([0, 1, 4, 8])[1][1], rtol=1e-6)
+    assert jax.jit(agent.reset)(learner).reward_unit == 25

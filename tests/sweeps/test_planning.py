@@ -165,6 +165,8 @@ def test_an_extended_sweep_keeps_the_schedules_that_fitted_its_first_length():
     assert [cell.config.optimization.learning_rate_steps for cell in longer] == [100_000] * 2
     longest = cells(cells([], steps="2M"), steps="8M", seed=[0, 1])
     assert [cell.config.optimization.learning_rate for cell in longest] == [7.5e-4] * 2
+    clipped = cells(cells([], steps="500k"), steps="2M", seed=[0, 1])
+    assert [cell.config.value("reward_units") for cell in clipped] == [None] * 2
 
 
 def test_keywords_for_a_game_are_one_value_whatever_their_commas():

@@ -100,6 +100,8 @@ def test_the_first_lines_give_the_protocol_and_the_network(capsys):
     assert "a lost life ends the return, rewards clipped to [-1, 1]" in text
     # 8,224 + 32,832 + 36,928 + 1,606,144 + 2,052, as in the Nature paper with four actions.
     assert "convolutions 32@8/4 64@4/2 64@3/1, dense 512, scalar head: 1,686,180 parameters" in text
+    introduce(Programs(configure("atari", None, {"steps": "1M"})), Display(quiet=False))
+    assert "the return, rewards in units of the smallest, up to 8\n" in capsys.readouterr().out
 
 
 def test_an_evaluation_shows_its_progress_and_has_a_time_of_its_own(run, monkeypatch, capsys):

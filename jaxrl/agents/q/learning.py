@@ -20,6 +20,7 @@ from jaxrl.agents.q.annealing import Annealing
 from jaxrl.agents.q.config import QConfig, UpdateConfig
 from jaxrl.agents.q.heads.head import Transitions
 from jaxrl.agents.q.resets import ResetConfig, shrink_and_perturb
+from jaxrl.agents.q.reward_units import RewardUnitsConfig, in_units
 from jaxrl.agents.q.targets.target import QValues
 from jaxrl.envs.step import Spec, Step
 from jaxrl.errors import JaxrlError
@@ -39,12 +40,17 @@ class Learner(NamedTuple):
     key: jax.Array
     repeats: jax.Array
     """Updates already made on the batch that `key` draws."""
+    reward_unit: Any = ()
+    """The size of the smallest reward so far, with `--reward-units`."""
 
 
 class QLearning(QAgent):
     """An agent, once a subclass gives it a loss and a sampler."""
 
-    sections = (QConfig, ReplayConfig, UpdateConfig, ExplorationConfig, HoldConfig, ResetConfig)
+    sections = (
+        *(QConfig, ReplayConfig, UpdateConfig, ExplorationConfig),
+        *(HoldConfig, ResetConfig, RewardUnitsConfig),
+    )
 
     def __init__(self, config: AgentConfig, spec: Spec) -> None:
         super().__init__(config, spec)
@@ -88,6 +94,10 @@ class QLearning(QAgent):
         self, learner: Learner, batch: Any, key: jax.Array, clock: Clock
     ) -> tuple[Learner, jax.Array, Metrics]:
         """One gradient step on a batch. Also gives each state's error [N], and metrics."""
+        if most := self.config[RewardUnitsConfig].reward_units:
+            rewards, unit = in_units(batch.window.rewards, learner.reward_unit, most, self.shards)
+            batch = batch._replace(window=batch.window._replace(rewards=rewards))
+            learner = learner._replace(reward_unit=unit)
         learner, errors, metrics = self.descend(
             learner, lambda online: self.loss(online, learner.target, batch, key), clock
         )
@@ -128,7 +138,8 @@ class QLearning(QAgent):
         fresh, old = self.init_learner(learner.key), learner.weights
         keep = self.config[ResetConfig].reset_keep
         params = shrink_and_perturb(old.params, fresh.weights.params, keep)
-        return self.update_target(fresh._replace(weights=old._replace(params=params)))
+        fresh = fresh._replace(weights=old._replace(params=params), reward_unit=learner.reward_unit)
+        return self.update_target(fresh)
 
     def transitions(
         self, actions: jax.Array, window: Window, q: QValues, next_outputs: Any, next_stats: Any
@@ -163,7 +174,8 @@ class QLearning(QAgent):
         key, init_key = jax.random.split(key)
         weights = weights or self.acting.init_weights(init_key, self.head.init())
         optimizer = self.optimizer.init(weights.params)
-        learner = Learner(weights, weights, optimizer, losses.init_moments(), key, jnp.int32(0))
+        errors, unit = losses.init_moments(), self.config[RewardUnitsConfig].init()
+        learner = Learner(weights, weights, optimizer, errors, key, jnp.int32(0), unit)
         return self.update_target(learner)
 
     def init_memory(self) -> Any:
