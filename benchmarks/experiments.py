@@ -75,7 +75,12 @@ EXPERIMENTS = {
         draw=False,
     ),
     "pong-balanced-full": Experiment(
-        {"seed1": "pong-balanced --seed 1 --steps 1M"}, evaluate=30, games=220
+        {
+            "seed1": "pong-balanced --seed 1 --steps 1M",
+            "centered-seed1": "pong-balanced --pixels centered --seed 1 --steps 1M",
+        },
+        evaluate=30,
+        games=220,
     ),
     "atari-baseline": Experiment(
         {game: f"dqn-fast --game {game} {_GENERAL} --seed 0" for game in TUNING_GAMES},

@@ -634,7 +634,9 @@ PRESETS = {
     "dqn-rescale": Preset("unclipped rewards by rescaling", _UNCLIPPED | {"scale": "rescale"}),
     "dqn-popart": Preset("unclipped rewards by PopArt", _UNCLIPPED | {"scale": "popart"}),
     "dqn-spectral": Preset("unclipped rewards by Spectral DQN", _UNCLIPPED | {"scale": "spectral"}),
-    "pong-balanced": Preset("Pong with win/lose-balanced replay", _BALANCED),
+    "pong-balanced": Preset(
+        "Pong with win/lose-balanced replay; add --pixels centered to learn", _BALANCED
+    ),
     "catch-rescale": Preset("Doubling Catch by rescaling", _CATCH | {"scale": "rescale"}),
     "catch-popart": Preset("Doubling Catch by PopArt", _CATCH | {"scale": "popart"}),
     "catch-spectral": Preset("Doubling Catch by Spectral DQN", _CATCH | {"scale": "spectral"}),
