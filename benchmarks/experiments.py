@@ -26,9 +26,17 @@ _GAMES = ("KungFuMaster", "CrazyClimber", "Breakout")
 _SCALES = ("rescale", "popart", "spectral")
 # Each scale's best in "catch-tuning".
 _CATCH_RATES = {"rescale": "3e-3", "popart": "3e-4", "spectral": "3e-4"}
-_EXPONENTIAL = "pong --game ExponentialPong --loss squared --rescale-eps 0.01"
+# The loss and the rescaling of the Spectral DQN paper.
+_UNCLIPPED = "--loss squared --rescale-eps 0.01"
+_EXPONENTIAL = f"pong --game ExponentialPong {_UNCLIPPED}"
 # The pong preset with the score in view, since that tells how large the next reward is.
 _SCORE_IN_VIEW = f"{_EXPONENTIAL} --crop 0,10,0,0 --frame-size 40,40 --replay uniform --dueling"
+# Atlantis needs the top of the screen, its three guns, and returns that go on after a hit.
+_PONGLANTIS = (
+    f"pong --game Ponglantis {_UNCLIPPED} --crop 0,10,0,0 --frame-size 40,40 --no-point-ends-return"
+    " --actions NOOP,FIRE,RIGHTFIRE,LEFTFIRE --steps 600k --learning-rate-steps 600k"
+)
+_PINBALL = f"dqn-fast --game VideoPinball {_UNCLIPPED} --steps 600k"
 _ADAMS = {
     f"rate{rate}-eps{eps}": f"--learning-rate {rate} --optimizer-eps {eps}"
     for rate, eps in (("1e-3", "1e-5"), ("5e-4", "1e-3"), ("1e-3", "1e-2"))
@@ -123,6 +131,12 @@ EXPERIMENTS = {
     ),
     "exponential-pong": Experiment(
         {scale: f"{_EXPONENTIAL} --scale {scale} --steps 150k --seed 1" for scale in _SCALES}
+    ),
+    "ponglantis": Experiment(
+        {scale: f"{_PONGLANTIS} --scale {scale} --seed 1" for scale in _SCALES}, evaluate=30
+    ),
+    "pinball": Experiment(
+        {scale: f"{_PINBALL} --scale {scale} --seed 1" for scale in _SCALES}, evaluate=30
     ),
     "recall": Experiment(
         {name: f"{name} --game Recall --steps 100k --seed 1" for name in ("r2d2-fast", "dqn-fast")},
