@@ -137,8 +137,9 @@ def draw(name: str, rows: dict[str, Any], experiment: Experiment) -> Figure:
     groups = {run: re.sub(r"-?seed\d+", "", run) or run for run in experiment.runs}
     separate_axes, last = experiment.separate_axes, max(row["steps"] for row in rows.values())
     order = list(dict.fromkeys(groups.values()))
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    panels = figure.subplots(1, len(order) if separate_axes else 1, squeeze=False)[0]
+    count = len(order) if separate_axes else 1
+    figure = Figure(figsize=(max(9, 3 * count), 3.6), layout="constrained")
+    panels = figure.subplots(1, count, squeeze=False)[0]
     labelled = set()
     for run, row in rows.items():
         index = order.index(group := groups[run])
@@ -152,11 +153,13 @@ def draw(name: str, rows: dict[str, Any], experiment: Experiment) -> Figure:
     if published:
         title = "with sticky actions"
         figure.legend(published.values(), published, loc="outside right center", title=title)
-    for axes in panels:
+    for axes, group in zip(panels, order, strict=False):
         axes.set_xlabel("steps")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.25)
-        if axes.get_legend_handles_labels()[0]:  # a run may be still to come
+        if separate_axes:
+            axes.set_title(group)
+        else:
             axes.legend()
     panels[0].set_ylabel(f"mean score of the last {_WINDOW} games")
     figure.suptitle(name)
