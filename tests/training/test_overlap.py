@@ -221,7 +221,8 @@ ON_POLICY |= {"mlp": 64, "dense": 64, "minibatches": 4, "log_every": 10_000}
 LEARNERS = {
     "dqn-gpu": CATCH
     | {"num_envs": 16, "batch_size": 64, "update_period": 8, "replay_size": 20_000},
-    "ppo-gpu": ON_POLICY,
+    # At this rate and the usual bonus, some seeds stop exploring before they catch every ball.
+    "ppo-gpu": ON_POLICY | {"entropy_weight": 0.05},
     "pqn": ON_POLICY | {"epsilon_steps": 6000},
 }
 
