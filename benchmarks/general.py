@@ -1,4 +1,6 @@
-"""The general benchmark's table and picture, from the runs of `benchmarks.learning atari`.
+"""The general benchmark's tables and picture, from the runs of `benchmarks.learning atari`.
+
+Those of `atari-long` get a table of their own.
 
     python -m benchmarks.general
     python -m benchmarks.general --time
@@ -29,9 +31,9 @@ _STEPS, _UNLEARNED, _COLUMNS = 500_000, 0.02, 7
 _TIMED_GAMES = ("Breakout", "Qbert", "MsPacman", "Boxing", "Seaquest")
 
 
-def read_runs(results: Path) -> dict[str, Any]:
-    """The summaries that exist, by game."""
-    paths = {game: results / "atari" / f"{game}.json" for game in EXPERIMENTS["atari"].runs}
+def read_runs(results: Path, name: str = "atari") -> dict[str, Any]:
+    """The summaries of an experiment that exist, by game."""
+    paths = {game: results / name / f"{game}.json" for game in EXPERIMENTS[name].runs}
     return {game: json.loads(path.read_text()) for game, path in paths.items() if path.exists()}
 
 
@@ -59,6 +61,18 @@ def groups(scores: dict[str, float]) -> dict[str, dict[str, Any]]:
             found[name] = {"games": len(own), f"under {_UNLEARNED}": int(unlearned)}
             found[name] |= {k: round(float(normalized_iqm(v)), 2) for k, v in means.items()}
     return found
+
+
+def by_length(results: Path) -> list[list[Any]]:
+    """For the games that also have a long run: rows of human-normalised scores, with their IQM."""
+    usual, long = read_runs(results), read_runs(results, "atari-long")
+    games = [game for game in long if game in usual]
+    rows: list[list[Any]] = [["human-normalised", *games, "IQM"]]
+    for name, runs in {"atari-long": long, "atari": usual}.items() if games else ():
+        scores = {game: runs[game]["evaluation"] for game in games}
+        columns = [*({game: scores[game]} for game in games), scores]
+        rows.append([name, *(round(float(normalized_iqm(each)), 2) for each in columns)])
+    return rows
 
 
 def draw(runs: dict[str, Any]) -> Figure:
@@ -134,6 +148,8 @@ def main() -> None:
         table(["IQM", *found["All"]], [[name, *row.values()] for name, row in found.items()]),
         table(["game", "evaluation", "human-normalised", "Dopamine's best"], games),
     ]
+    header, *lengths = by_length(options.results)
+    tables += [table(header, lengths)] if lengths else []
     draw(runs).savefig(options.results / "atari.png", dpi=80)
     return publish("general", options, found, tables, {})
 

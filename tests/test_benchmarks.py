@@ -138,6 +138,10 @@ def test_the_manual_gives_the_general_benchmarks_recorded_runs():
     assert len(scores) == 26
     for row in general.groups(scores).values():
         assert re.search(rf" {row['games']} [a-z ]+ \| \*\*{row['atari']:.2f}\*\* \|", page)
+    _, *lengths = general.by_length(RESULTS)
+    assert len(lengths) == 2
+    for _, *figures in lengths:
+        assert " | ".join(f"{figure:.2f}" for figure in figures) in page.replace("*", "")
 
 
 def test_simulated_cores_take_jobs_in_order():
