@@ -49,6 +49,8 @@ TUNING_GAMES = (
 )
 _LONG_GAMES = ("Boxing", "Breakout", "MsPacman", "Qbert")
 _CITED_GAMES = ("Assault", "Breakout")
+# These runs take hours, so they save often enough to be resumed.
+_QR_DQN = "qr-dqn --steps 500k --save-every 100k"
 _ENDLESS = "--seed 1 --steps 1B"
 _TO_15 = "--seed 1 --stop-at-score 15"
 
@@ -110,7 +112,7 @@ EXPERIMENTS = {
         {f"seed{s}": f"pong-sticky --seed {s}" for s in _SEEDS}, evaluate=30, dopamine=("Pong",)
     ),
     "qr-dqn": Experiment(
-        {game: f"qr-dqn --game {game} --seed 1 --steps 500k" for game in _CITED_GAMES},
+        {game: f"{_QR_DQN} --game {game} --seed 1" for game in _CITED_GAMES},
         separate_axes=True,
         dopamine=_CITED_GAMES,
     ),
