@@ -152,7 +152,7 @@ EXPERIMENTS = {
         goal=15,
     ),
     "gravitar": Experiment(
-        {"r2d2-fast": f"r2d2-fast --game Gravitar {_ENDLESS}"}, minutes=60, dopamine=("Gravitar",)
+        {"seed1": "gravitar-lstm --seed 1"}, evaluate=30, dopamine=("Gravitar",)
     ),
     "kungfu-fast": Experiment(
         {f"seed{s}": f"a2c-fast --seed {s}" for s in _SEEDS},

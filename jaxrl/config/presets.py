@@ -426,6 +426,31 @@ _R2D2_FAST = _FAST | {
     "learning_rate": 1e-3,
 }
 
+_GRAVITAR_LSTM = _ATARI | {
+    "agent": "r2d2",
+    "game": "Gravitar",
+    "steps": 2_400_000,
+    "save_every": 400_000,
+    "sticky": 0,
+    # Fire, thrust and turn, one at a time. The other 13 actions are the shield and combinations.
+    "actions": "NOOP,FIRE,UP,RIGHT,LEFT",
+    "stack": 2,
+    "lstm": 128,
+    "lstm_skip": True,
+    "burn_in": 4,
+    "sequence_length": 16,
+    "sequence_period": 8,
+    "batch_size": 12,
+    "update_period": 48,
+    "n_step": 10,
+    "final_n_step": 5,
+    "discount": 0.99,
+    "final_discount": 0.995,
+    "anneal_steps": 960_000,
+    "learning_rate_steps": 2_400_000,
+    **_longer_atari(2_400_000 / 500_000),
+}
+
 _A2C = {
     "agent": "actor-critic",
     "game": "KungFuMaster",
@@ -643,6 +668,7 @@ PRESETS = {
     "r2d2": Preset("recurrent replay DQN as in its paper: 29 GB, billions of frames", _R2D2),
     "r2d2-acme": Preset("r2d2 with Acme's layer before the LSTM", _R2D2 | {"dense": 512}),
     "gravitar": Preset("a one-environment R2D2 on Gravitar", _GRAVITAR),
+    "gravitar-lstm": Preset("an R2D2 that is tuned for Gravitar", _GRAVITAR_LSTM, _SCHEDULES),
     "r2d2-fast": Preset("R2D2 for two CPU cores, on single frames", _R2D2_FAST),
     "kungfu": Preset("one-step actor-critic on KungFuMaster", _KUNGFU),
     "a2c": Preset("standard A2C: Nature network", _A2C),
