@@ -19,6 +19,8 @@ class Experiment(NamedTuple):
     separate_axes: bool = False
     dopamine: tuple[str, ...] = ()
     """For each panel, the game whose published curves are drawn in it."""
+    reproduces: str | None = None
+    """Dopamine's agent whose scores each game's run should match."""
 
 
 _SEEDS = (1, 2, 3)
@@ -115,6 +117,7 @@ EXPERIMENTS = {
         {game: f"{_QR_DQN} --game {game} --seed 1" for game in _CITED_GAMES},
         separate_axes=True,
         dopamine=_CITED_GAMES,
+        reproduces="QR-DQN",
     ),
     "pqn-fast": Experiment(
         {game: f"pqn-fast --game {game} --seed 1" for game in _GAMES},

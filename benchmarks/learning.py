@@ -34,7 +34,7 @@ from jaxrl.reports.statistics import trailing_mean
 from jaxrl.storage.rows import read_log
 
 _WINDOW, _CURVE_POINTS = 20, 60
-_NOT_IN_TABLES = ("command", "curve", "memory_gb", "machine")
+_NOT_IN_TABLES = ("command", "curve", "by_million", "memory_gb", "machine")
 
 
 def train(arguments: str, folder: Path, experiment: Experiment) -> dict[str, Any]:
@@ -96,7 +96,7 @@ def summarize(folder: Path, experiment: Experiment) -> dict[str, Any]:
     if experiment.goal is not None:
         reached = next((games[i] for i in full if means[i] >= experiment.goal), None)
     points = np.unique(np.linspace(0, len(games) - 1, _CURVE_POINTS).round().astype(int))
-    return {
+    summary = {
         "steps": int(last["step"]),
         "games": len(games),
         "minutes": round(last["seconds"] / 60, 2),
@@ -109,6 +109,28 @@ def summarize(folder: Path, experiment: Experiment) -> dict[str, Any]:
         "evaluation": round(evaluate(folder, trials).mean, 2) if trials else None,
         "curve": [[int(games[i]["step"]), round(means[i], 2)] for i in points],
     }
+    if experiment.reproduces:
+        summary["by_million"] = by_million(games, last["frames"])
+    return summary
+
+
+def by_million(games: list[dict[str, Any]], frames: float) -> list[float]:
+    """Dopamine's measure: the mean score of the games that ended in each whole million frames."""
+    return [
+        round(statistics.mean(g["score"] for g in games if 0 < g["frames"] / 1e6 - n <= 1), 2)
+        for n in range(int(frames / 1e6))
+    ]
+
+
+def beside_dopamine(agent: str, rows: dict[str, Any]) -> str:
+    """A table of how far each game's run is from the published mean, in deviations between runs."""
+    lines = []
+    for game, row in rows.items():
+        for million, score in enumerate(row["by_million"], 1):
+            mean, deviation = dopamine.published(find_game(game).rom, agent, million)
+            distance = round((score - mean) / deviation, 1)
+            lines.append([game, million, score, mean, deviation, distance])
+    return table(["game", "million frames", "score", agent, "deviation", "distance"], lines)
 
 
 def report(name: str, results: Path, as_json: bool) -> None:
@@ -126,6 +148,8 @@ def report(name: str, results: Path, as_json: bool) -> None:
     columns = [key for key in next(iter(rows.values())) if key not in _NOT_IN_TABLES]
     columns = [key for key in columns if any(row.get(key) is not None for row in rows.values())]
     print(table(["run", *columns], [[run, *map(row.get, columns)] for run, row in rows.items()]))
+    if experiment.reproduces:
+        print(f"\n{beside_dopamine(experiment.reproduces, rows)}")
     if experiment.goal is not None:
         for key in ("steps_to_goal", "minutes_to_goal"):
             median = statistics.median(row[key] or float("inf") for row in rows.values())

@@ -34,6 +34,16 @@ def test_a_goal_needs_a_full_window_of_twenty_games(tmp_path):
     assert learning.summarize(tmp_path, Experiment({}, goal=21))["steps_to_goal"] is None
 
 
+def test_a_run_is_compared_with_dopamine_over_each_whole_million_frames():
+    ends = {400_000: 3, 1_000_000: 5, 1_000_004: 20, 2_000_000: 22, 2_100_000: 99}
+    games = [{"frames": frames, "score": score} for frames, score in ends.items()]
+    means = learning.by_million(games, 2_200_000)
+    assert means == [4, 21]
+    assert learning.beside_dopamine("QR-DQN", {"Breakout": {"by_million": means}}).endswith(
+        "| Breakout | 1 | 4 | 4.5 | 0.2 | -2.5 |\n| Breakout | 2 | 21 | 18.6 | 1.2 | 2.0 |"
+    )
+
+
 @pytest.mark.slow
 def test_an_interrupted_run_is_resumed_and_an_ended_one_is_kept(tmp_path):
     settings, folder = TINY | {"game": "Catch", "steps": 800, "log_every": 200}, tmp_path / "run"

@@ -43,6 +43,12 @@ def scores_at(rom: str, steps: Any) -> dict[str, Any]:
     }
 
 
+def published(rom: str, agent: str, million: int) -> tuple[float, float]:
+    """The five runs' mean training score during that million frames, and their deviation."""
+    mean, deviation = (_curves(kind)[rom][agent] for kind in ("mean", "sd"))
+    return mean[_MILLIONS.index(million)], deviation[_MILLIONS.index(million)]
+
+
 def steps_until(end: float) -> np.ndarray:
     """Where to draw a curve that stops at `end`. It is empty before the first published point."""
     end = min(end, _LAST_STEP)
@@ -60,10 +66,10 @@ def draw(axes: Any, along: np.ndarray, curves: dict[str, Any]) -> list[tuple[str
 
 
 @functools.cache
-def _curves() -> dict[str, dict[str, list[float]]]:
+def _curves(kind: str = "mean") -> dict[str, dict[str, list[float]]]:
     table = resources.files(__package__).joinpath("dopamine_scores.csv").read_text()
     curves: dict[str, dict[str, list[float]]] = {}
     for row in csv.DictReader(table.splitlines()):
-        means = [float(row[f"mean_{millions}M"]) for millions in _MILLIONS]
-        curves.setdefault(row["game"], {})[row["agent"]] = means
+        values = [float(row[f"{kind}_{millions}M"]) for millions in _MILLIONS]
+        curves.setdefault(row["game"], {})[row["agent"]] = values
     return curves
