@@ -176,9 +176,6 @@ EXPERIMENTS = {
         minutes=30,
         draw=False,
     ),
-    "kungfu-hour": Experiment(
-        {"a2c-lstm": f"a2c-lstm {_ENDLESS}"}, evaluate=30, minutes=60, draw=False
-    ),
     "kungfu-lstm": Experiment(
         {"seed1": "kungfu-lstm --seed 1"}, evaluate=30, dopamine=("KungFuMaster",)
     ),

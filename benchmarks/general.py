@@ -54,7 +54,7 @@ def groups(scores: dict[str, float]) -> dict[str, dict[str, Any]]:
     tuning = {game: score for game, score in scores.items() if game in TUNING_GAMES}
     others = {game: score for game, score in scores.items() if game not in TUNING_GAMES}
     found = {}
-    for name, own in {"All": scores, "Tuned on": tuning, "Run once": others}.items():
+    for name, own in {"All": scores, "Tuned on": tuning, "Held out": others}.items():
         if own:
             unlearned = sum(normalized_iqm({game: own[game]}) < _UNLEARNED for game in own)
             means = {"atari": own} | published(own, _STEPS)

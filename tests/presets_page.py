@@ -12,10 +12,9 @@ _OPENING = """# Presets
 
 A preset is a named set of [settings](settings.md), as in `python -m jaxrl.train c51`. Each row
 gives the flags that differ from the defaults or, where it starts with another preset, from that
-one. The default network is the *Nature network* of Mnih et al. (2015). A schedule in *italics*
-keeps its share of the run when you change `--steps`, and a longer run of `atari` has
-[a few more changes](algorithms.md#the-default-preset). A released preset never changes. `make docs`
-writes this page from the code.
+one. A few do nothing in that preset's own game or optimiser. The schedules in the last column
+[grow and shrink with the run](training.md#changing-a-runs-length). A released preset keeps its
+values. `make docs` writes this page from the code.
 """
 _AGENTS = {
     "dqn": "DQN",
@@ -49,16 +48,16 @@ def _row(name):
     preset, base = PRESETS[name], _base(name)
     changes = _changes(preset.settings, PRESETS[base].settings if base else {})
     plain = [_words(*each) for each in changes.items() if each[0] not in preset.schedules]
-    cell = [f"`{' '.join([base] * bool(base) + plain)}`"]
-    cell += [f"*`{_words(each, preset.settings[each])}`*" for each in preset.schedules]
-    return f"| `{name}` | {preset.summary} | {' '.join(cell)} |"
+    fixed = " ".join([base] * bool(base) + plain)
+    following = " ".join(f"`{_words(each, preset.settings[each])}`" for each in preset.schedules)
+    return f"| `{name}` | {preset.summary} | `{fixed}` | {following} |"
 
 
 def render():
     rows = {agent: [] for agent in _AGENTS}
     for name, preset in PRESETS.items():
         rows[Config.of(preset.settings).driver.agent].append(_row(name))
-    header = ["| Preset | For | Settings |", "|---|---|---|"]
+    header = ["| Preset | For | Settings | Follows `--steps` |", "|---|---|---|---|"]
     tables = ("\n".join([f"## {_AGENTS[a]}\n", *header, *rows[a], ""]) for a in rows)
     return "\n".join([_OPENING, *tables])
 

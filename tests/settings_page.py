@@ -9,24 +9,23 @@ from jaxrl.config.presets import NEW_RUNS
 from jaxrl.settings import flag, show
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
+_PIPE = r"\|"
 _OPENING = """# Settings
 
 Each is a flag of `python -m jaxrl.train`, a key of a config file and a keyword of `train`: see
-[how to give them](training.md#settings). A preset changes many of these defaults, and a run's
-`config.toml` has the values that it used. `make docs` writes this page from the code.
+[how to give them](training.md#settings). **Every run starts from a [preset](presets.md), which
+overrides many of these defaults.** `PRESET --help-all` shows the values that you will get, and a
+value out of range is refused with its limits. `make docs` writes this page from the code.
 """
 
 
 def _row(field):
-    limits = [f"{word} {show(limit)}" for word, limit in field.metadata["limits"].items()]
+    choices = field.metadata["choices"]
     if typing.get_origin(field.type) is typing.Literal:
-        limits = typing.get_args(field.type)
-    limits = limits or field.metadata["choices"]
-    meaning = field.metadata["help"].replace("|", r"\|")
-    default = show(field.default)
-    if field.name in NEW_RUNS:
-        default = f"{show(NEW_RUNS[field.name])} ({default} in a run that was saved without it)"
-    return f"| `{flag(field.name)}` | {default} | {'; '.join(limits)} | {meaning} |"
+        choices = typing.get_args(field.type)
+    usage = " ".join(filter(None, [flag(field.name), "|".join(choices)]))
+    cells = f"`{usage}`", show(NEW_RUNS.get(field.name, field.default)), field.metadata["help"]
+    return f"| {' | '.join(cell.replace('|', _PIPE) for cell in cells)} |"
 
 
 def render():
@@ -35,7 +34,7 @@ def render():
         title, _, rest = section.__doc__.partition(".")
         about = (f"For `{owner}`." * bool(owner) + rest).strip()
         lines += [f"## {title}\n", *([f"{about}\n"] if about else [])]
-        lines += ["| Flag | Default | Values | Meaning |", "|---|---|---|---|"]
+        lines += ["| Flag | Default | Meaning |", "|---|---|---|"]
         lines += [*(_row(f) for f in dataclasses.fields(section) if f.name != "preset"), ""]
     return "\n".join(lines)
 

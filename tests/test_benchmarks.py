@@ -139,7 +139,7 @@ def test_the_general_benchmark_reports_the_tuning_games_apart():
     found = general.groups(scores)
     rows = {name: (row["games"], row["under 0.02"], row["atari"]) for name, row in found.items()}
     assert rows["All"] == (5, 2, 0.5) and rows["Tuned on"] == (3, 1, 0.5)
-    assert rows["Run once"] == pytest.approx((2, 1, 1.005), abs=0.006)
+    assert rows["Held out"] == pytest.approx((2, 1, 1.005), abs=0.006)
 
 
 def test_the_manual_gives_the_general_benchmarks_recorded_runs():

@@ -88,7 +88,9 @@ def test_links_lead_somewhere():
             assert target.exists(), (page, path)
             if anchor:
                 titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-                assert anchor in [t.lower().replace(" ", "-") for t in titles], (page, anchor)
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles
+                ], (page, anchor)
 
 
 def test_every_loss_is_in_the_manual():
@@ -103,9 +105,9 @@ def test_the_generated_pages_are_current(page):
 
 
 def test_the_flags_on_the_presets_page_give_each_preset():
-    rows = re.findall(r"^\| `(\S+)` \|.*\| (.*) \|$", presets_page.render(), re.MULTILINE)
+    rows = re.findall(r"^\| `(\S+)` \|.*?\| (.*) \|$", presets_page.render(), re.MULTILINE)
     assert sorted(name for name, _ in rows) == sorted(PRESETS)
     for name, cell in rows:
-        given = train._parser().read(re.sub("[`*]", "", cell).split())
+        given = train._parser().read(re.sub("[`|]", "", cell).split())
         base = PRESETS[given.pop("preset")].settings if "preset" in given else {}
         assert Config.of(base | given) == Config.of(PRESETS[name].settings), name

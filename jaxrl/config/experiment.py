@@ -63,7 +63,7 @@ class RunConfig(Section):
     profile_steps: int = setting(
         0, "steps after the first update to trace with JAX's profiler", least=0, most=10**5
     )
-    keep_awake: bool = setting(False, "spin idle cores while a virtual machine's host delays them")
+    keep_awake: bool = setting(False, "keep cores from idling, in a VM on a busy host")
 
 
 SHARED: tuple[type[Section], ...] = (RunConfig, DriverConfig, EnvConfig, NetworkConfig)

@@ -30,7 +30,7 @@ class EnvConfig(Section):
     emulator: Literal["auto", "envpool", "ale"] = setting(
         "auto", "Atari: auto is EnvPool where it is installed and can run the protocol"
     )
-    num_envs: int = setting(16, "games played at once", least=1, most=4096)
+    num_envs: int = setting(16, "environments that play at once", least=1, most=4096)
     threads: int = setting(
         0, "Atari: emulator threads, for each worker; 0 shares out the cores", least=0, most=1024
     )
@@ -56,7 +56,7 @@ class EnvConfig(Section):
     )
     reseed_steps: int = setting(
         0,
-        "Atari: an environment's steps between fresh seeds, which bound a resume; 0 is never",
+        "Atari: steps between an emulator's fresh seeds, from which a resume replays; 0 is never",
         least=0,
         most=10**9,
     )
@@ -68,9 +68,9 @@ class EnvConfig(Section):
     max_game_steps: int | None = setting(
         None, "time-out, in steps; none is 108,000 frames' worth", least=1, most=10**9
     )
-    life_ends_return: bool = setting(False, "a lost life ends the return, but not the game")
+    life_ends_return: bool = setting(False, "a lost life is terminal for learning (episodic life)")
     life_penalty: float = setting(0.0, "taken from the reward when a life is lost", least=0)
-    point_ends_return: bool = setting(False, "any non-zero reward ends the return")
+    point_ends_return: bool = setting(False, "any non-zero reward is terminal for learning")
     reward_scale: float = setting(1.0, "multiplies the rewards that the agent perceives", above=0)
 
     def __post_init__(self) -> None:

@@ -25,7 +25,7 @@ class Convolution(NamedTuple):
 
 @dataclass(frozen=True)
 class NetworkConfig(Section):
-    """The network: convolutions, dense layers, any LSTM, then heads. The default is Nature's."""
+    """The network: convolutions, dense layers, any LSTM, then heads."""
 
     torso: Name = setting(
         Name("standard"),

@@ -25,8 +25,8 @@ class BalancedConfig(Section):
 
     min_wins: int = setting(
         1000,
-        "batches hold only lost rallies (the steps up to a point) until more winning steps are "
-        "stored",
+        "batches hold only lost rallies (the steps up to a point) until more than this many "
+        "winning steps are stored",
         least=0,
         most=2e9,
     )

@@ -22,7 +22,7 @@ _VERSION, _CHECKSUM = "jaxrl_format", "sha256"
 
 
 class AgentFile(NamedTuple):
-    """What a file holds. `docs/runs.md` describes it."""
+    """What a file holds. `docs/formats.md` describes it."""
 
     arrays: dict[str, np.ndarray]
     settings: dict[str, Any]

@@ -24,7 +24,7 @@ class PolicyConfig(Section):
     )
     entropy_weight: float = setting(0.01, "bonus for the policy's entropy", least=0)
     value_weight: float = setting(0.25, "weight of the mean squared value error", least=0)
-    clip_ratio: float | None = setting(None, "PPO's ε; none is the policy gradient", above=0)
+    clip_ratio: float | None = setting(None, "PPO's ε; none is no clipping, as in A2C", above=0)
     final_clip_ratio: float | None = setting(
         None, "--clip-ratio after --learning-rate-steps; none keeps it constant", least=0
     )
