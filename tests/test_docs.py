@@ -1,13 +1,14 @@
 """The manual's code and commands run, and its links lead somewhere."""
 
 import importlib
+import inspect
 import re
 import shlex
 import shutil
 
 import pytest
 
-from jaxrl import train
+from jaxrl import losses, train
 from jaxrl.cli import Parser
 from jaxrl.config.experiment import Config
 from jaxrl.config.presets import PRESETS
@@ -93,10 +94,12 @@ def test_links_lead_somewhere():
                 ], (page, anchor)
 
 
-def test_every_loss_is_in_the_manual():
-    losses = (ROOT / "docs/losses.md").read_text("utf-8")
-    names = set(importlib.import_module("jaxrl.losses").__all__) - {"VTrace"}
-    assert [name for name in names if f"`{name}`" not in losses] == []
+def test_every_loss_is_in_the_manual_with_its_required_arguments():
+    page = (ROOT / "docs/losses.md").read_text("utf-8")
+    for name in set(losses.__all__) - {"Moments", "VTrace"}:
+        parameters = inspect.signature(getattr(losses, name)).parameters.values()
+        required = [each.name for each in parameters if each.default is each.empty]
+        assert f"`{name}({', '.join(required)})`" in page
 
 
 @pytest.mark.parametrize("page", [settings_page, presets_page])

@@ -56,7 +56,7 @@ class EnvConfig(Section):
     )
     reseed_steps: int = setting(
         0,
-        "Atari: steps between an emulator's fresh seeds, from which a resume replays; 0 is never",
+        "Atari: an environment's steps between fresh seeds, where a resume starts; 0 is never",
         least=0,
         most=10**9,
     )

@@ -33,7 +33,7 @@ class SequenceConfig(Section):
     sequence_length: int = setting(
         80, "steps of a sequence that are trained on, after --burn-in", least=2, most=10**4
     )
-    sequence_period: int = setting(40, "steps between sequences' starts", least=1)
+    sequence_period: int = setting(40, "an environment's steps between sequences' starts", least=1)
     priority_mix: float = setting(
         0.9, "η, the largest error's share of a priority", least=0, most=1
     )

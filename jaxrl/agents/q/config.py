@@ -45,7 +45,7 @@ class UpdateConfig(Section):
     updates: int = setting(1, "updates per --update-period", least=1, most=10**6)
     max_repeats: int = setting(
         1,
-        "most updates on one batch, while its loss is above --repeat-loss-start's threshold",
+        "most updates on one batch, while its loss times --loss-weight is above a threshold",
         least=1,
         most=1000,
     )

@@ -12,7 +12,7 @@ from jaxrl.settings import Section, setting
 
 @dataclass(frozen=True)
 class ResetConfig(Section):
-    """Periodic resets. Leave the run time to learn again after the last."""
+    """Periodic resets. End the run well after the last one."""
 
     resets: int = setting(0, "times that the network is reset", least=0, most=10**6)
     reset_period: int = setting(100_000, "steps between resets of the network", least=1)
