@@ -92,7 +92,8 @@ class QLearning(Agent):
     ) -> tuple[Decision, Any]:
         mode = Mode.ACT if training else Mode.EVALUATE
         forward, q = self.predict(weights, observation, mode, key, state)
-        return Decision(q.argmax(-1), q), forward.state
+        bonus = self.head.exploration_bonus(weights.scale, forward.outputs) if training else 0.0
+        return Decision((q + bonus).argmax(-1), q), forward.state
 
     def mean_loss(
         self, forward: Forward, q: jax.Array, each: Loss, mask: jax.Array, importance: jax.Array

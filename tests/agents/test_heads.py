@@ -16,7 +16,7 @@ from jaxrl.config.experiment import Config
 from jaxrl.config.presets import PRESETS
 from jaxrl.devices.programs import Programs
 from jaxrl.extend import HEADS, TARGETS
-from jaxrl.networks import Mode
+from jaxrl.networks import Forward, Mode, Observation
 from jaxrl.replay import Window
 from tests.agents import test_r2d2
 from tests.agents.test_dqn import make, predict, q_values, random_batch
@@ -166,3 +166,21 @@ def test_the_baselines_have_their_published_networks(preset, layer, shape, outpu
     params = Programs(Config.of(PRESETS[preset].settings)).learner_shape.weights.params
     assert params["action_output"]["kernel"].shape == (512, 6, outputs)
     assert functools.reduce(dict.get, layer, params)["kernel"].shape == shape
+
+
+@pytest.mark.parametrize(
+    ("optimism", "training", "action"),
+    [(0, True, 0), (0.25, True, 0), (0.5, True, 1), (0.75, True, 2), (0.75, False, 0)],
+)
+def test_an_optimist_ignores_its_lowest_quantiles_only_to_act_in_training(
+    optimism, training, action, monkeypatch
+):
+    agent, learner = make(head="quantile", quantiles=4, quantile_optimism=optimism)
+    # Their means are 3, 2 and 1; of the top three 3, 2.7 and 1.7; of the top two 3, 4 and 2.5.
+    quantiles = np.float32([[[3, 3, 3, 3], [0, 0, 4, 4], [-1, 0, 0, 5], [9, 9, 9, 9]]])
+    forward = Forward(**dict.fromkeys(Forward._fields))
+    forward = forward._replace(outputs=quantiles, legal=np.array([[True, True, True, False]]))
+    monkeypatch.setattr(type(agent.network), "forward", lambda *_: forward)
+    decision, _ = agent.step(learner.weights, (), Observation(None, None), KEY, training)
+    assert decision.action == action
+    assert_allclose(decision.preferences, [[3, 2, 1, -np.inf]])

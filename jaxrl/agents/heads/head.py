@@ -118,6 +118,10 @@ class Head(Part, abc.ABC):
         """
         return layers(features)
 
+    def exploration_bonus(self, stats: Any, outputs: Any) -> jax.Array | float:
+        """What is added to Q [N, A] to choose an action in training. No target sees it."""
+        return 0.0
+
     def workspace(self, params: Tree) -> int:
         """To estimate RAM: the floats that an update needs for a state, beyond a forward pass."""
         return 0

@@ -15,6 +15,9 @@ class QuantileConfig(Section):
     """The quantile head."""
 
     quantiles: int = setting(200, "quantiles predicted for each action", least=1, most=1024)
+    quantile_optimism: float = setting(
+        0.0, "share of the lowest quantiles that acting ignores in training", least=0, below=1
+    )
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class QuantileHead(Head):
 
     def q_values(self, stats: Any, outputs: jax.Array) -> jax.Array:
         return outputs.mean(-1)
+
+    def exploration_bonus(self, stats: Any, outputs: jax.Array) -> jax.Array | float:
+        """The upper quantiles' mean less the mean of all, which is large where returns vary."""
+        ignored = int(self.config[QuantileConfig].quantile_optimism * self.size)
+        return outputs[..., ignored:].mean(-1) - outputs.mean(-1) if ignored else 0.0
 
     def loss(self, stats: Any, outputs: jax.Array, transitions: Backup) -> Loss:
         rewards, discounts = self.n_step(transitions)
