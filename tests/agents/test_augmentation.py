@@ -86,7 +86,7 @@ def test_only_what_differs_from_a_subtracted_background_moves(kind):
 
 
 @pytest.mark.parametrize("channels", [(), (3,)])
-def test_half_of_the_transitions_are_mirrored_whole_with_their_actions(channels):
+def test_half_of_the_transitions_are_mirrored_whole_with_their_actions_and_marked(channels):
     stacks = np.zeros((400, 1, 6, 6, *channels), np.uint8)
     stacks[:, :, 1, 0, ...] = np.arange(1, 1 + np.prod(channels))
     actions = np.tile(np.arange(4), 100)  # Breakout's NOOP, FIRE, RIGHT and LEFT
@@ -102,8 +102,10 @@ def test_half_of_the_transitions_are_mirrored_whole_with_their_actions(channels)
     flipped = np.asarray(batch.stacks != stacks).reshape(400, -1).any(1)
     assert 170 < flipped.sum() < 230
     stacks[flipped, :, 1, 5], stacks[flipped, :, 1, 0] = stacks[flipped, :, 1, 0], 0
+    mark = np.zeros(stacks.shape)
+    mark[flipped, :, :2] = 96
     for factor, found in enumerate([batch.stacks, batch.next_stacks, batch.future.stacks[0]], 1):
-        np.testing.assert_array_equal(found, factor * stacks)
+        np.testing.assert_array_equal(found, factor * stacks + mark)
     for found in (batch.actions, batch.previous_actions[1], batch.future.actions[0]):
         np.testing.assert_array_equal(found, np.where(flipped, np.tile([0, 1, 3, 2], 100), actions))
     assert (batch.previous_actions[0] == -1).all()

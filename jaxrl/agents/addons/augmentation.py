@@ -12,6 +12,8 @@ from jaxrl.envs import action_names
 from jaxrl.extend import Addon, Config, Section, setting
 from jaxrl.networks import BACKGROUND_STEP
 
+_MARKED_ROWS, _MARK = 2, 96.0
+
 
 @dataclass(frozen=True)
 class ShiftConfig(Section):
@@ -36,7 +38,7 @@ class Augmentation(Addon):
     """Each state of a transition is augmented apart, and the steps of a sequence all alike.
 
     `--mirror` takes a transition whole, with its actions. A game that is not symmetric thus gains
-    a mirrored twin, which the network has to tell apart from it.
+    a mirrored twin. The twin's top rows are brightened, so that the network can tell them apart.
 
     A network that subtracts each pixel's running mean b is given augment(x − b) + b, so that the
     scenery still cancels. The add-on's state is then its own running mean of the same frames.
@@ -88,8 +90,12 @@ class Augmentation(Addon):
         def changed(stacks: jax.Array, key: jax.Array) -> jax.Array:
             x = stacks - state.mean if state else stacks
             if settings.mirror:
-                x = jnp.where(flips.reshape(-1, *[1] * (x.ndim - 1)), jnp.flip(x, 3), x)
+                flipped = flips.reshape(-1, *[1] * (x.ndim - 1))
+                x = jnp.where(flipped, jnp.flip(x, 3), x)
             x = augment(x, key, settings.shift, settings.intensity_noise)
+            if settings.mirror:
+                top = (jnp.arange(x.shape[2]) < _MARKED_ROWS).reshape(-1, *[1] * (x.ndim - 3))
+                x += _MARK * (flipped & top)
             return x + state.mean if state else x
 
         if future := batch.future:
