@@ -179,6 +179,24 @@ def test_atari_100k_counts_whole_seeds_and_reports_the_tuning_games_apart(tmp_pa
     assert {"jaxrl 0.48\none CPU core", "BBF 1.03\nhalf an A100"} <= set(labels)
 
 
+def test_the_ablation_has_a_row_for_each_seed_and_each_part_that_played_every_game(tmp_path):
+    def run(game, share):
+        random, human = reference_scores()[find_game(game).rom]
+        return {"evaluation": random + share * (human - random)}
+
+    (folder := tmp_path / "atari-100k-ablation").mkdir()
+    games = atari_100k.TUNING_GAMES
+    for share, game in zip([9, 0, 1, 2, 3, 6, 0, 9], games, strict=True):
+        (folder / f"{game}-optimism.json").write_text(json.dumps(run(game, share)))
+    (folder / "Boxing-encoder.json").write_text(json.dumps(run("Boxing", 1)))
+    rows = atari_100k.ablation(tmp_path, {game: [run(game, 1), run(game, 2)] for game in games})
+    assert [(row[0], row[3], row[-1]) for row in rows] == [
+        ("Whole, run 1", 30, "1.00"),
+        ("Whole, run 2", 59, "2.00"),
+        ("Without its optimism", 30, "3.00"),
+    ]
+
+
 def test_the_manual_gives_the_general_benchmarks_recorded_runs():
     page = (ROOT / "docs/results.md").read_text("utf-8")
     runs = general.read_runs(RESULTS)

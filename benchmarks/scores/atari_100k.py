@@ -2,7 +2,8 @@
 
     python -m benchmarks atari_100k
 
-Only seeds that have played all 26 games count.
+Only seeds that have played all 26 games count. The runs of `learning atari-100k-ablation` get a
+table of their own.
 """
 
 import json
@@ -15,7 +16,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.common import parser, publish, table
-from benchmarks.scores.experiments import SEEDS_100K, TUNING_GAMES
+from benchmarks.scores.experiments import ABLATIONS, SEEDS_100K, TUNING_GAMES
 from jaxrl.envs.config import SUITES
 from jaxrl.envs.names import find_game
 from jaxrl.reports import published
@@ -70,6 +71,25 @@ def figures(runs: Runs) -> dict[str, Any]:
     return found | {"seeds": len(runs[GAMES[0]]), "cpu_minutes": statistics.median(minutes)}
 
 
+def ablation(results: Path, runs: Runs) -> list[list[Any]]:
+    """Rows of the tuning games' scores and their IQM: each whole seed, and then each part left out.
+
+    The seeds show how far apart two rows can be by chance.
+    """
+    seeds = zip(*(runs[game] for game in TUNING_GAMES), strict=True)
+    variants = {f"Whole, run {n}": list(each) for n, each in enumerate(seeds, 1)}
+    for part in ABLATIONS:
+        paths = [results / "atari-100k-ablation" / f"{game}-{part}.json" for game in TUNING_GAMES]
+        if all(path.exists() for path in paths):
+            variants[f"Without its {part}"] = [json.loads(path.read_text()) for path in paths]
+    rows = []
+    for name, each in variants.items():
+        scores = [run["evaluation"] for run in each]
+        iqm = interquartile_mean(list(map(_normalized, TUNING_GAMES, scores)))
+        rows.append([name, *map(round, scores), f"{iqm:.2f}"])
+    return rows
+
+
 def draw(found: dict[str, Any]) -> Figure:
     """The IQM over runs against a run's time. An agent with no published cost is a line."""
     figure = Figure(figsize=(7.5, 3.8), layout="constrained")
@@ -109,7 +129,8 @@ def main() -> None:
         for who in ("jaxrl", *RIVALS)
     ]
     draw(found).savefig(options.results / "atari-100k.png", dpi=100)
-    publish("atari-100k", options, found, [table(["IQM", *GROUPS], rows)], {})
+    parts = table(["Recipe", *TUNING_GAMES, "IQM"], ablation(options.results, runs))
+    publish("atari-100k", options, found, [table(["IQM", *GROUPS], rows), parts], {})
 
 
 if __name__ == "__main__":

@@ -62,6 +62,13 @@ TUNING_GAMES = (
 )
 # Seed 1 was played on two of the tuning games before the recipe was fixed.
 SEEDS_100K = (2, 3, 4)
+# The flags that take each main part out of `atari-100k`.
+ABLATIONS = {
+    "encoder": "--frame-size 42 --padding valid --convs 32@3/3,32@3/1p2 --dense 256",
+    "augmentation": "--shift 0 --no-mirror",
+    "priorities": "--priority-exponent 0",
+    "optimism": "--quantile-optimism 0",
+}
 _LONG_GAMES = ("Boxing", "Breakout", "MsPacman", "Qbert")
 # Lower rates, a larger replay, and rewards that are not clipped.
 _LONG = (
@@ -127,6 +134,15 @@ EXPERIMENTS = {
         evaluate=30,
         draw=False,
     ),
+    "atari-100k-ablation": Experiment(
+        {
+            f"{game}-{part}": f"atari-100k --game {game} --seed {SEEDS_100K[0]} {flags}"
+            for part, flags in ABLATIONS.items()
+            for game in TUNING_GAMES
+        },
+        evaluate=30,
+        draw=False,
+    ),
     "atari-long": Experiment(
         {game: f"atari --game {game} --seed 1 {_LONG}" for game in _LONG_GAMES},
         evaluate=10,
@@ -142,6 +158,12 @@ EXPERIMENTS = {
         dopamine=_CITED_GAMES,
         reproduces="QR-DQN",
     ),
+    "drq": Experiment(
+        {game: f"drq --game {game} --seed 1" for game in TUNING_GAMES[:4]},
+        evaluate=100,
+        separate_axes=True,
+    ),
+    "ppo-cleanrl": Experiment({"seed1": "ppo-cleanrl --game Breakout --seed 1"}),
     "pqn-fast": Experiment(
         {game: f"pqn-fast --game {game} --seed 1" for game in _GAMES},
         evaluate=10,
