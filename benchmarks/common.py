@@ -59,6 +59,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def checkout(text: str) -> Path:
+    """A flag's folder that holds another commit of jaxrl."""
+    if not Path(text, "jaxrl", "train.py").is_file():
+        raise argparse.ArgumentTypeError(f"{text} is not a checkout of jaxrl")
+    return Path(text).resolve()
+
+
 def note(text: str) -> None:
     """Progress, kept out of the table and the JSON."""
     print(text, file=sys.stderr, flush=True)

@@ -55,7 +55,7 @@ _EXPONENTIAL = {
 # With less exploration a paddle can stick to the wall at a score of 0, and never learn better.
 _LONGER = "--steps 800k --learning-rate-steps 800k --epsilon-final 0.04"
 # The general benchmark: its protocol, and the games that a recipe may be tuned on.
-_GENERAL = "--steps 500k --sticky 0.25 --eval-epsilon 0.01"
+GENERAL = "--steps 500k --sticky 0.25 --eval-epsilon 0.01"
 TUNING_GAMES = (
     *("Assault", "Boxing", "Breakout", "DemonAttack"),
     *("Freeway", "MsPacman", "Qbert", "RoadRunner"),
@@ -116,7 +116,7 @@ EXPERIMENTS = {
         {"seed1": "pong-balanced --seed 1 --steps 1M"}, evaluate=30, games=220
     ),
     "atari-baseline": Experiment(
-        {game: f"dqn-fast --game {game} {_GENERAL} --seed 0" for game in TUNING_GAMES},
+        {game: f"dqn-fast --game {game} {GENERAL} --seed 0" for game in TUNING_GAMES},
         evaluate=10,
         draw=False,
     ),

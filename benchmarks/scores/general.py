@@ -3,9 +3,10 @@
 Those of `atari-long` get a table of their own.
 
     python -m benchmarks general
-    python -m benchmarks general --time
+    python -m benchmarks general --time [--beside OTHER_CHECKOUT]
 
---time compares the minutes of `atari` and `dqn-fast` instead. The cores must be otherwise idle.
+--time compares the minutes that a game takes on one core instead: of `atari`, `atari-100k`,
+`dqn-fast`, and another commit's `atari`. The cores must be otherwise idle.
 """
 
 import json
@@ -16,11 +17,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from benchmarks.common import note, parser, positive, publish, table
-from benchmarks.scores.experiments import EXPERIMENTS, TUNING_GAMES
+from benchmarks.common import checkout, note, parser, positive, publish, table
+from benchmarks.scores.experiments import EXPERIMENTS, GENERAL, TUNING_GAMES
 from benchmarks.speed.side_by_side import Variant, compare
 from jaxrl.envs.names import find_game
 from jaxrl.reports.figures import draw_published
@@ -144,14 +146,20 @@ def draw(runs: dict[str, Any]) -> Figure:
     return figure
 
 
-def time_presets(turns: int) -> dict[str, Any]:
-    """The minutes that 500,000 steps take at the rate of each preset's first ones."""
+def time_presets(turns: int, other: Path | None) -> dict[str, dict[str, float]]:
+    """The minutes that a game takes one core, at the rate of each preset's first steps."""
+    core = psutil.Process().cpu_affinity()[:1]
+    variants = {name: Variant(name, cores=core) for name in ("atari", "atari-100k")}
+    variants["dqn-fast"] = Variant(f"dqn-fast {GENERAL}", cores=core)
+    if other:
+        variants["the other atari"] = Variant("atari", other, cores=core)
+    steps = dict.fromkeys(variants, _STEPS) | {"atari-100k": 100_000}
     minutes = {}
     for game in _TIMED_GAMES:
-        flags = f"--game {game} --warmup 400 --log-every 320 --sticky 0.25"
-        variants = {preset: Variant(f"{preset} {flags}") for preset in ("atari", "dqn-fast")}
-        rates = compare("", variants, turns)
-        minutes[game] = {name: round(_STEPS / rate / 60, 2) for name, rate in rates.items()}
+        flags = f"--game {game} --warmup 400 --log-every 320"
+        timed = {n: each._replace(flags=f"{each.flags} {flags}") for n, each in variants.items()}
+        rates = compare("", timed, turns)
+        minutes[game] = {name: round(steps[name] / rate / 60, 2) for name, rate in rates.items()}
         note(f"{game}: {minutes[game]}")
     medians = {name: statistics.median(row[name] for row in minutes.values()) for name in variants}
     return minutes | {"median": medians}
@@ -160,14 +168,15 @@ def time_presets(turns: int) -> dict[str, Any]:
 def main() -> None:
     """The command line."""
     flags = parser(__doc__)
-    flags.add_argument("--time", action="store_true", help="time the preset beside dqn-fast")
+    flags.add_argument("--time", action="store_true", help="time the presets")
+    flags.add_argument("--beside", type=checkout, help="also time the atari of this checkout")
     flags.add_argument("--turns", type=positive, default=20, help="seconds for each timed run")
     options = flags.parse_args()
     if options.time:
-        found = time_presets(options.turns)
-        rows = [[g, *m.values(), round(m["atari"] / m["dqn-fast"], 2)] for g, m in found.items()]
-        tables = [table(["minutes", "atari", "dqn-fast", "ratio"], rows)]
-        return publish("general-time", options, found, tables, {})
+        minutes = time_presets(options.turns, options.beside)
+        rows = [[game, *row.values()] for game, row in minutes.items()]
+        tables = [table(["minutes", *minutes["median"]], rows)]
+        return publish("general-time", options, minutes, tables, {})
     if not (runs := read_runs(options.results)):
         sys.exit(f"{options.results / 'atari'} holds no results yet")
     found = groups(scores_of(runs, "last_score"), scores_of(runs, "evaluation"))

@@ -15,7 +15,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from benchmarks.common import machine, note, parser, table, write_result
+from benchmarks.common import checkout, machine, note, parser, table, write_result
 from benchmarks.speed.door_cases import CASES, PEERS
 from benchmarks.speed.door_side import Case, Rows, Side
 
@@ -51,13 +51,11 @@ def summary(result: Mapping[str, Mapping]) -> str:
 def main() -> None:
     """The command line."""
     flags = parser(__doc__)
-    flags.add_argument("checkout", type=Path, help="the folder of the release")
+    flags.add_argument("checkout", type=checkout, help="the folder of the release")
     flags.add_argument("--only", nargs="*", choices=CASES, default=list(CASES), help="the cases")
     flags.add_argument("--repeats", type=int, default=3, help="of each case; 0 only prepares it")
     flags.add_argument("--scratch", type=Path, help="keep the inputs and compiled programs here")
     options = flags.parse_args()
-    if not (options.checkout / "jaxrl" / "train.py").is_file():
-        flags.error(f"{options.checkout} is not a checkout of jaxrl")
 
     path = options.results / "doors.json"
     result = json.loads(path.read_text()) if path.exists() else {}
@@ -67,7 +65,7 @@ def main() -> None:
         scratch = (options.scratch or Path(temporary)).resolve()
         os.environ["XDG_CACHE_HOME"] = str(scratch / "cache")
         this = Side(_HERE, scratch / "this")
-        release = Side(options.checkout.resolve(), scratch / "release")
+        release = Side(options.checkout, scratch / "release")
         for name in options.only:
             note(f"{name}:")
             for side in (this, release):

@@ -24,7 +24,7 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.common import note, parser, positive, publish, table
+from benchmarks.common import checkout, note, parser, positive, publish, table
 
 _HERE = Path(__file__).parents[2]
 # No update reads the replay, so its size changes nothing.
@@ -169,7 +169,7 @@ def microseconds(case: str, calls: bool) -> float:
     return 1e6 * statistics.median(np.diff(marks[1:])) / _UNIT_STEPS
 
 
-def _time(case: str, checkout: Path) -> list[float]:
+def _time(case: str, folder: Path) -> list[float]:
     # That checkout's jaxrl, with this one's benchmarks.
     code = (
         "import sys, jaxrl; sys.path.insert(0, sys.argv[1]); "
@@ -178,20 +178,20 @@ def _time(case: str, checkout: Path) -> list[float]:
         "print([float(microseconds(sys.argv[2], calls)) for calls in kinds])"
     )
     command = [sys.executable, "-c", code, str(_HERE.resolve()), case]
-    environment = os.environ | {"PYTHONPATH": str(checkout.resolve())}
-    return json.loads(subprocess.check_output(command, cwd=checkout, env=environment))
+    environment = os.environ | {"PYTHONPATH": str(folder)}
+    return json.loads(subprocess.check_output(command, cwd=folder, env=environment))
 
 
 def main() -> None:
     """The command line."""
     flags = parser(__doc__)
-    flags.add_argument("checkout", nargs="?", type=Path, help="of another commit, to compare with")
+    flags.add_argument(
+        "checkout", nargs="?", type=checkout, help="of another commit, to compare with"
+    )
     flags.add_argument("--turns", type=positive, default=3, help="for each checkout")
     options = flags.parse_args()
     checkouts = {"this": _HERE}
     if options.checkout:
-        if not (options.checkout / "jaxrl" / "train.py").is_file():
-            flags.error(f"{options.checkout} is no checkout of jaxrl")
         checkouts["other"] = options.checkout
     result = {}
     for case in CASES:

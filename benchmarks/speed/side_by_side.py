@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from benchmarks.common import note, parser, positive, publish, table
+from benchmarks.common import checkout, note, parser, positive, publish, table
 from jaxrl.storage.logs import read_log
 
 _HERE = Path(__file__).parents[2]
@@ -127,12 +127,12 @@ def main() -> None:
     """The command line."""
     flags = parser(__doc__)
     flags.add_argument("what", choices=("tuning", "release"))
-    flags.add_argument("checkout", nargs="?", type=Path, help="of the release")
+    flags.add_argument("checkout", nargs="?", type=checkout, help="of the release")
     flags.add_argument("--only", nargs="+", choices=_PRESETS, default=list(_PRESETS))
     flags.add_argument("--turns", type=positive, default=30, help="seconds for each run")
     options, variants = flags.parse_args(), _TUNING
     if options.what == "release":
-        if not options.checkout or not (options.checkout / "jaxrl" / "train.py").is_file():
+        if not options.checkout:
             flags.error("release needs the folder of another checkout of jaxrl")
         variants = {"this": Variant(), "release": Variant(checkout=options.checkout)}
     result = {}
