@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from benchmarks.common import checkout, note, parser, positive, publish, table
 from benchmarks.scores.experiments import EXPERIMENTS, GENERAL, TUNING_GAMES
 from benchmarks.speed.side_by_side import Variant, compare
+from jaxrl.cores import usable_cores
 from jaxrl.envs.names import find_game
 from jaxrl.reports.figures import draw_published
 from jaxrl.reports.published import DOPAMINE, agent, agents
@@ -148,7 +148,7 @@ def draw(runs: dict[str, Any]) -> Figure:
 
 def time_presets(turns: int, other: Path | None) -> dict[str, dict[str, float]]:
     """The minutes that a game takes one core, at the rate of each preset's first steps."""
-    core = psutil.Process().cpu_affinity()[:1]
+    core = usable_cores()[:1]
     variants = {name: Variant(name, cores=core) for name in ("atari", "atari-100k")}
     variants["dqn-fast"] = Variant(f"dqn-fast {GENERAL}", cores=core)
     if other:
@@ -156,9 +156,7 @@ def time_presets(turns: int, other: Path | None) -> dict[str, dict[str, float]]:
     steps = dict.fromkeys(variants, _STEPS) | {"atari-100k": 100_000}
     minutes = {}
     for game in _TIMED_GAMES:
-        flags = f"--game {game} --warmup 400 --log-every 320"
-        timed = {n: each._replace(flags=f"{each.flags} {flags}") for n, each in variants.items()}
-        rates = compare("", timed, turns)
+        rates = compare(f"--game {game} --warmup 400 --log-every 320", variants, turns)
         minutes[game] = {name: round(steps[name] / rate / 60, 2) for name, rate in rates.items()}
         note(f"{game}: {minutes[game]}")
     medians = {name: statistics.median(row[name] for row in minutes.values()) for name in variants}
